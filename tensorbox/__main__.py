@@ -1,0 +1,3 @@
+from tensorbox.cli import main
+
+raise SystemExit(main())

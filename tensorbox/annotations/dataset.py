@@ -1,0 +1,32 @@
+"""The one type that every annotation format is read into and written from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.images import Size
+
+UNNAMED = "object"  # the name of the only class, where a file or a checkpoint gives none
+ANY_CLASS = -1  # the label of an ignore region that holds for every class
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Annotation:
+    """The boxes of one image: the truth, or predictions."""
+
+    path: Path  # absolute; where no image was found, the most likely place
+    boxes: np.ndarray  # [n, 4] float64 x1, y1, x2, y2 in the image's own pixels, not clipped
+    labels: np.ndarray  # [n] int32 indices into `Dataset.classes`, or ANY_CLASS
+    ignore: np.ndarray  # [n] bool: crowd, difficult and ignore regions
+    scores: np.ndarray | None = None  # [n] float64
+    size: Size | None = None  # as the labels state it
+    split: str | None = None  # "train", "val" or "test", where the data set has its own splits
+    origin: str = ""  # the file and the place in it, for messages
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Dataset:
+    annotations: tuple[Annotation, ...]
+    classes: tuple[str, ...]
+    source: Path  # the file or folder that the user named

@@ -1,0 +1,53 @@
+"""The `tensorbox` command. Each command is a module with `add_arguments` and `run`.
+
+A command's module imports the heavy parts inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tensorbox import __version__
+from tensorbox.errors import TensorBoxError
+
+_COMMANDS = {
+    "train": "Train a detector.",
+    "evaluate": "Score a detector, or saved predictions, against labelled images.",
+    "predict": "Find boxes in images and video.",
+    "export": "Write a detector as a SavedModel, ONNX or LiteRT file.",
+    "check": "List what is wrong with a data set.",
+    "convert": "Write a data set's labels in another format.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(
+        prog="tensorbox", description="A box detector for crowded scenes."
+    )
+    parser.add_argument("--version", action="version", version=f"tensorbox {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words[:1] == [name]:
+            command = importlib.import_module(f"tensorbox.cli.{name}")
+            command.add_arguments(subparser)
+    options = parser.parse_args(words)
+
+    try:
+        return command.run(options) or 0
+    except TensorBoxError as error:
+        print(f"Error: {error}", file=sys.stderr)
+    except BrokenPipeError:  # the reader of our output, such as `head`, has gone
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        cure = "Check the path, its permissions and the free space."
+        print(f"Error: {place}{error.strerror or error}. {cure}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 1

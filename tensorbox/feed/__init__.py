@@ -1,0 +1,1 @@
+"""From annotations to batches: the data check, jitter, grids, queues and their threads."""

@@ -1,0 +1,190 @@
+"""Hypes from files, names and `--set` overrides, with errors that say what to change."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tensorbox.console import warn
+from tensorbox.errors import TensorBoxError, did_you_mean
+from tensorbox.hypes.legacy import modernised
+from tensorbox.hypes.settings import TUNED_DEFAULTS, Hypes, Section
+
+FORMAT_VERSION = 1  # of run folders and exports
+LENGTH_KEYS = ("solver.max_iter", "solver.max_epochs", "solver.max_minutes")
+
+_SECTIONS = [name for name, value in Hypes() if isinstance(value, Section)]
+
+
+def load_hypes(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] = {}) -> Hypes:
+    """Read a file, a shipped name or a dictionary, and apply overrides such as `solver.opt`."""
+    if isinstance(source, Mapping):
+        where, values = "hypes", _flattened(source)
+    else:
+        path = _find(source)
+        where, values = str(path), {"exp_name": path.stem, **_flattened(_read_json(path))}
+    check_format_version(values.get("format_version"), where)
+
+    overrides = _flattened(overrides)
+    _refuse_unknown(overrides, "--set")
+    recipe = overrides.get("recipe", values.get("recipe", "classic"))
+    if recipe == "classic":
+        values = _without_unknown(modernised(values), where)
+    _refuse_unknown(values, where)
+
+    defaults = TUNED_DEFAULTS if recipe == "tuned" else {}
+    return _validated(_layered(defaults, values, overrides), where, overrides)
+
+
+def updated(hypes: Hypes, changes: Mapping[str, Any]) -> Hypes:
+    """A checked copy with some keys changed. A new length replaces the old ones."""
+    _refuse_unknown(changes, "hypes")
+    return _validated(_layered(given_values(hypes), changes), "hypes", {})
+
+
+def given_values(hypes: Hypes) -> dict[str, Any]:
+    """The keys that a file, an override or the recipe set, and which are therefore not derived."""
+    return _flattened(hypes.model_dump(exclude_unset=True))
+
+
+def all_values(hypes: Hypes) -> dict[str, Any]:
+    return _flattened(hypes.model_dump())
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """`KEY=VALUE` texts as overrides. A value is JSON, or else plain text."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise TensorBoxError(
+                f"--set {assignment}: expected KEY=VALUE, as in solver.learning_rate=0.01."
+            )
+        try:
+            value = json.loads(text.lower() if text in ("True", "False") else text)
+        except (ValueError, RecursionError):
+            value = text
+        wants_text = _DEFAULTS.get(key) == "" and not isinstance(value, str)
+        overrides[key] = text if wants_text else value
+    return overrides
+
+
+def check_format_version(version: object, where: object) -> None:
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise TensorBoxError(
+            f"{where}: written in format {version} by a newer TensorBox; this one reads up to "
+            f"format {FORMAT_VERSION}. Upgrade TensorBox."
+        )
+
+
+def shipped_hypes() -> dict[str, Path]:
+    """The shipped files by name, such as `lstm_rezoom` and `classic/lstm`."""
+    installed = Path(__file__).parent / "shipped"
+    folder = installed if installed.is_dir() else Path(__file__).parents[2] / "hypes"
+    paths = sorted(folder.rglob("*.json"))
+    return {path.relative_to(folder).with_suffix("").as_posix(): path for path in paths}
+
+
+def _find(source: str | Path) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    shipped = shipped_hypes()
+    name = path.as_posix().removeprefix("hypes/").removesuffix(".json")
+    if name in shipped:
+        return shipped[name]
+    hint = did_you_mean(name, shipped) or f" Give a JSON file, or one of: {', '.join(shipped)}."
+    raise TensorBoxError(f"{source}: no such hypes file or shipped name.{hint}")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        values = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise TensorBoxError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            "Look for a missing or extra comma, quote or bracket there."
+        ) from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise TensorBoxError(f"{path}: cannot be read ({error}). Save it as UTF-8 JSON.") from error
+    if not isinstance(values, dict):
+        raise TensorBoxError(
+            f'{path}: hypes are a JSON object such as {{"recipe": "tuned"}}, but this file holds '
+            f"a {type(values).__name__}. Labels go to --train_boxes."
+        )
+    return values
+
+
+def _flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"solver": {"opt": x}}` as `{"solver.opt": x}`."""
+
+    def pairs() -> Iterator[tuple[str, Any]]:
+        for key, value in values.items():
+            if key in _SECTIONS and isinstance(value, Mapping):
+                yield from ((f"{key}.{inner}", item) for inner, item in value.items())
+            else:
+                yield key, value
+
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in pairs()}
+
+
+_DEFAULTS = all_values(Hypes())
+
+
+def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. One that gives any length cancels the lengths of those before it."""
+    values: dict[str, Any] = {}
+    for layer in layers:
+        if any(layer.get(key) is not None for key in LENGTH_KEYS):
+            values |= dict.fromkeys(LENGTH_KEYS)
+        values |= layer
+    return values
+
+
+def _unknown_key(key: str) -> str:
+    if key in _SECTIONS:
+        return f"'{key}' must be an object of keys, as in docs/hypes.md."
+    same_leaf = [known for known in _DEFAULTS if known.split(".")[-1] == key.split(".")[-1]]
+    hint = f" Did you mean '{same_leaf[0]}'?" if same_leaf else did_you_mean(key, _DEFAULTS)
+    return f"unknown key '{key}'.{hint or ' docs/hypes.md lists the keys.'}"
+
+
+def _refuse_unknown(values: Mapping[str, Any], where: str) -> None:
+    for key in values:
+        if key not in _DEFAULTS:
+            raise TensorBoxError(f"{where}: {_unknown_key(key)}")
+
+
+def _without_unknown(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The original ignored unknown keys, so in its files they only earn a warning."""
+    unknown = [key for key in values if key not in _DEFAULTS and key not in _SECTIONS]
+    for key in unknown:
+        warn(f"{where}: ignoring {_unknown_key(key)}")
+    return {key: value for key, value in values.items() if key not in unknown}
+
+
+def _validated(values: Mapping[str, Any], where: str, overrides: Mapping[str, Any]) -> Hypes:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        section, _, leaf = key.rpartition(".")
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            value = int(value)  # JSON has one kind of number: 1e4 is a good count of steps
+        (nested.setdefault(section, {}) if section else nested)[leaf] = value
+    try:
+        hypes = Hypes.model_validate(nested)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+        if not error["loc"]:
+            raise TensorBoxError(f"{where}: {error['ctx']['error']}.") from None
+        depth = 2 if error["loc"][0] in _SECTIONS else 1
+        key = ".".join(map(str, error["loc"][:depth]))
+        wanted = error["msg"].replace("Input", "it", 1)
+        raise TensorBoxError(
+            f"{'--set' if key in overrides else where}: '{key}' is "
+            f"{json.dumps(values[key], default=repr)}, but {wanted[0].lower()}{wanted[1:]}."
+        ) from None
+    if all(all_values(hypes)[key] is None for key in LENGTH_KEYS):
+        raise TensorBoxError(f"{where}: the run has no end. Set one of {', '.join(LENGTH_KEYS)}.")
+    return hypes

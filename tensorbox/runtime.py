@@ -1,0 +1,61 @@
+"""TensorFlow, imported quietly and safely. Every module takes `tf` from here."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tensorbox.console import warn
+
+__all__ = ["native_stderr_hidden", "tf"]
+
+
+@contextmanager
+def native_stderr_hidden() -> Iterator[None]:
+    """Hide what compiled code writes to standard error, unless the block fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as hidden:
+        os.dup2(hidden.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            hidden.seek(0)
+            os.write(original, hidden.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+
+
+def _avoid_onednn() -> None:
+    """With oneDNN, which TensorFlow turns on by itself on some CPUs, 2.22 hangs in `conv2d`."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        release = tuple(int(part) for part in version("tensorflow").split(".")[:2])
+    except PackageNotFoundError:  # installed under another name, such as tensorflow-cpu
+        release = (2, 22)
+    if release < (2, 22):
+        return
+    setting = os.environ.get("TF_ENABLE_ONEDNN_OPTS")
+    if "tensorflow" in sys.modules and setting != "0":
+        warn(
+            "TensorFlow was imported before TensorBox. If it turned oneDNN on, convolutions can "
+            "hang: set TF_ENABLE_ONEDNN_OPTS=0 before starting Python."
+        )
+    elif setting not in (None, "0"):
+        warn("ignoring TF_ENABLE_ONEDNN_OPTS: with oneDNN, this TensorFlow hangs in convolutions.")
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+
+
+_avoid_onednn()
+if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+    import tensorflow as tf
+else:
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    with native_stderr_hidden():
+        import tensorflow as tf
+    tf.get_logger().setLevel("ERROR")

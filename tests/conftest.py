@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests may import TensorFlow before `tensorbox.runtime` does.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data sets and recordings beside the checkout."""
+    folder = Path(os.environ.get("TENSORBOX_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "tensorbox-reference").is_dir():
+        pytest.skip(f"needs the real data sets and recordings in {folder}")
+    return folder
