@@ -1,0 +1,127 @@
+"""What is wrong with labels that could be read: their boxes, their classes and their splits."""
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.annotations import Dataset, Problem
+from tensorbox.boxes import areas, sizes
+from tensorbox.console import command_line, count
+from tensorbox.feed.box_table import BoxTable
+
+_ROUNDING_PX = 0.5  # by which a box may leave its image unremarked
+_TINY_PX = 2
+_DUPLICATE_IOU = 0.95
+_SLIP_RARITY = 5  # a slip has at most a fifth of the boxes of the class that was meant
+
+
+def box_problems(dataset: Dataset) -> Iterator[Problem]:
+    table = BoxTable.of(dataset)
+
+    def problem(kind: str, row: int, remark: str) -> Problem:
+        annotation = dataset.annotations[table.images[row]]
+        corners = ", ".join(f"{value:g}" for value in table.boxes[row].tolist())
+        box = (
+            f"the '{dataset.classes[table.labels[row]]}' box ({corners}) of {annotation.path.name}"
+        )
+        return Problem(kind, annotation.origin or str(dataset.source), f"{box} {remark}", False)
+
+    image_sizes = np.array([a.size or (np.inf, np.inf) for a in dataset.annotations])
+    limits = np.tile(image_sizes.reshape(-1, 2)[table.images], 2)  # [n, 4]
+    inside = np.clip(table.boxes, 0, limits)
+    gone = areas(inside) == 0
+    for row in np.flatnonzero(gone | (abs(inside - table.boxes) > _ROUNDING_PX).any(axis=1)):
+        size = dataset.annotations[table.images[row]].size
+        image = f"the {size[0]}x{size[1]} image" if size else "the image"
+        if gone[row]:
+            remark = f"lies wholly outside {image}. Check that these are this image's labels."
+            yield problem("boxes wholly outside their image", row, remark)
+        else:
+            remark = f"reaches outside {image}. It is clipped, for training only."
+            yield problem("boxes that reach outside their image", row, remark)
+
+    for row in np.flatnonzero(sizes(table.boxes).max(axis=1) < _TINY_PX):
+        remark = "is too small to see. Remove it if it is a stray click; coordinates are in pixels."
+        yield problem(f"boxes under {_TINY_PX} pixels", row, remark)
+
+    first, second = table.overlapping_pairs(_DUPLICATE_IOU).T
+    same = table.labels[first] == table.labels[second]
+    for row in np.unique(second[same]):
+        yield problem("duplicate boxes", row, "repeats an earlier one. Remove one of the two.")
+    for row in np.unique(second[~same]):
+        remark = "repeats a box of another class. Remove one, unless the object is both."
+        yield problem("boxes labelled with two classes", row, remark)
+
+
+def class_counts(*datasets: Dataset) -> Counter[str]:
+    """Objects per class name, without the classes that have none."""
+    counts: Counter[str] = Counter()
+    for dataset in datasets:
+        numbers = np.bincount(BoxTable.of(dataset).labels).tolist()
+        counts += Counter(dict(zip(dataset.classes, numbers, strict=False)))
+    return counts
+
+
+def slip_problems(*datasets: Dataset) -> Iterator[Problem]:
+    """Classes whose names look like a mistyped, more frequent one."""
+    counts = class_counts(*datasets)
+    names = [name for name, _ in counts.most_common()]
+    plain = {name: re.sub(r"[\s_-]", "", name).casefold() for name in names}
+    for rank, name in enumerate(names):
+        for meant in names[:rank]:
+            rare = counts[name] * _SLIP_RARITY <= counts[meant]
+            if plain[name] == plain[meant] or (rare and _one_slip(plain[name], plain[meant])):
+                rename = f"data.rename={json.dumps({name: meant}, ensure_ascii=False)}"
+                yield Problem(
+                    "classes that look like a typing slip",
+                    _first_use(name, datasets),
+                    f"'{name}' ({count(counts[name], 'box')}) is very like '{meant}' "
+                    f"({count(counts[meant], 'box')}). If they are one class, use "
+                    f"{command_line('--set', rename)}.",
+                    False,
+                )
+                break
+
+
+def _one_slip(name: str, meant: str) -> bool:
+    """Whether one letter is missing, added, wrong or swapped with the next."""
+    if abs(len(name) - len(meant)) > 1 or min(len(name), len(meant)) < 3:
+        return False
+    start = len(os.path.commonprefix([name, meant]))
+    a, b = name[start:], meant[start:]
+    if a[:1].isdigit() and b[:1].isdigit():
+        return False  # numbered classes
+    # In short names, and at the start, another letter makes another word: cat and car, RBC and WBC.
+    wrong = a[1:] == b[1:] and start > 0 and len(name) > 3
+    return wrong or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+
+
+def _first_use(name: str, datasets: tuple[Dataset, ...]) -> str:
+    dataset = next(dataset for dataset in datasets if name in class_counts(dataset))
+    table = BoxTable.of(dataset)
+    image = table.images[np.argmax(table.labels == dataset.classes.index(name))]
+    return dataset.annotations[image].origin or str(dataset.source)
+
+
+def leak_problems(
+    train: Dataset, test: Dataset, digests: Mapping[Path, bytes]
+) -> Iterator[Problem]:
+    """Test images that are trained on: the same file, or a copy among those with a digest."""
+    trained = {digests.get(a.path, a.path): a.path for a in train.annotations}
+    paths = {a.path for a in train.annotations}
+    for annotation in test.annotations:
+        path = annotation.path
+        twin = path if path in paths else trained.get(digests.get(path, path))
+        if twin:
+            fact = "is a training image too" if twin == path else f"is a copy of {twin}"
+            yield Problem(
+                "images in both the training and the test set",
+                annotation.origin or str(test.source),
+                f"{path} {fact}, so scores will look too good. Remove it from one set.",
+                False,
+            )

@@ -1,0 +1,69 @@
+"""Holding out test images, and finding the same ones again when a run is resumed."""
+
+import filecmp
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.annotations import Annotation, Dataset
+
+HELD_OUT_FILE = "held_out.json"  # in the run folder
+
+
+def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset] | None:
+    """A training and a test part that both have objects, or nothing where there are too few."""
+    paths = dict.fromkeys(a.path for a in dataset.annotations)
+    with_objects = {a.path for a in dataset.annotations if not a.ignore.all()}
+    if share == 0 or len(with_objects) < 2:
+        return None
+    in_order = list(paths)
+    shuffled = [in_order[index] for index in np.random.default_rng(seed).permutation(len(paths))]
+    positives = [path for path in shuffled if path in with_objects]
+    negatives = [path for path in shuffled if path not in with_objects]
+    wanted = round(share * len(paths))
+    held = positives[: np.clip(round(share * len(positives)), 1, len(positives) - 1)]
+    held += negatives[: max(wanted - len(held), 0)]
+    chosen = set(held)
+    return (
+        _with(dataset, [a for a in dataset.annotations if a.path not in chosen]),
+        _with(dataset, [a for a in dataset.annotations if a.path in chosen]),
+    )
+
+
+def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Dataset]:
+    """`dataset` without the recorded images, and those images where they are now."""
+    by_path = {a.path: a for a in dataset.annotations}
+    by_name = defaultdict(list)
+    for annotation in dataset.annotations:
+        by_name[annotation.path.name].append(annotation)
+
+    test = []
+    for old in recorded.annotations:
+        if old.path in by_path:  # the size says which way up the boxes were drawn
+            test.append(replace(old, size=by_path[old.path].size))
+        else:
+            test.append(_moved(old.path, by_name[old.path.name]) or old)
+    held = {annotation.path for annotation in test}
+    train = [annotation for annotation in dataset.annotations if annotation.path not in held]
+    return _with(dataset, train), _with(recorded, test)
+
+
+def _moved(old: Path, namesakes: Sequence[Annotation]) -> Annotation | None:
+    """The image whose path ends most like `old`, unless `old` is plainly another picture."""
+
+    def likeness(annotation: Annotation) -> tuple[int, int]:
+        parts = annotation.path.parts
+        same = [a == b for a, b in zip(parts[::-1], old.parts[::-1], strict=False)]
+        return [*same, False].index(False), -len(parts)
+
+    new = max(namesakes, key=likeness, default=None)
+    if new and old.is_file() and new.path.is_file():
+        return new if filecmp.cmp(old, new.path, shallow=False) else None
+    return new
+
+
+def _with(dataset: Dataset, annotations: Sequence[Annotation]) -> Dataset:
+    return replace(dataset, annotations=tuple(annotations))
