@@ -8,6 +8,10 @@ class TensorBoxError(Exception):
     """A problem that the user can cure. The message names the file, the place and the cure."""
 
 
+class DownloadError(TensorBoxError):
+    """Pretrained weights could not be fetched."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the nearest choice, with a leading space, or nothing."""
     by_lower_case = {choice.lower(): choice for choice in choices}

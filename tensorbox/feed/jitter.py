@@ -1,0 +1,89 @@
+"""A random view of an image: zoomed, cropped, mirrored and recoloured, its boxes with it."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from tensorbox import boxes as geometry
+from tensorbox.hypes.settings import Jitter
+from tensorbox.images import Size
+
+_BORDER = (117, 117, 117)  # close to every backbone's mean pixel, and so to its own zero padding
+_LEAST_VISIBLE = 0.4  # a box that the crop cuts to less than this share is ignored
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+class View(NamedTuple):
+    image: np.ndarray  # [height, width, 3] uint8
+    boxes: np.ndarray  # [n, 4] in that image's pixels
+    labels: np.ndarray  # [n]
+    ignore: np.ndarray  # [n]
+
+
+def steady(jitter: Jitter) -> Jitter:
+    """No variation, but for where a crop is placed in an image that is larger than it."""
+    shift = None if jitter.shift is None else 0
+    return Jitter(scale=[1, 1], mirror=False, shift=shift, on_object=jitter.on_object)
+
+
+def jittered(
+    view: View, size: Size, jitter: Jitter, weights: np.ndarray, random: np.random.Generator
+) -> View:
+    """A crop of `size`. `weights` [n] say how likely it is to be placed on each box."""
+    zoom = _zoom(view, jitter, random)
+    corner = _corner(view, zoom, np.array(size), jitter, weights, random)
+    turned = np.array([jitter.mirror, jitter.flip]) & (random.random(2) < 0.5)
+    factor = np.where(turned, -zoom, zoom)  # x, y -> factor * (x, y) + offset
+    offset = np.where(turned, size + corner, -corner)
+
+    # OpenCV puts whole numbers at pixels' centres; boxes put them at their edges.
+    matrix = np.column_stack([np.diag(factor), offset + (factor - 1) / 2])
+    image = cv2.warpAffine(view.image, matrix, size, flags=cv2.INTER_LINEAR, borderValue=_BORDER)
+    if jitter.colour:
+        image = cv2.transform(image, _colour_matrix(jitter.colour, random))
+
+    whole = np.sort(view.boxes.reshape(-1, 2, 2) * factor + offset, axis=1).reshape(-1, 4)
+    boxes = geometry.clipped(whole, *size)
+    seen = geometry.areas(boxes) > 0
+    cut = geometry.areas(boxes) < _LEAST_VISIBLE * geometry.areas(whole)
+    return View(image, boxes[seen], view.labels[seen], (view.ignore | cut)[seen])
+
+
+def _zoom(view: View, jitter: Jitter, random: np.random.Generator) -> np.ndarray:
+    least, most = jitter.scale
+    widths = geometry.sizes(view.boxes[~view.ignore])[:, 0]
+    if len(widths):
+        least = max(least, min(1, most, jitter.min_box_px / widths.min()))
+    stretch = jitter.aspect ** random.uniform(-0.5, 0.5)
+    return random.uniform(least, most) * np.array([stretch, 1 / stretch])  # x, y
+
+
+def _corner(
+    view: View,
+    zoom: np.ndarray,
+    size: np.ndarray,
+    jitter: Jitter,
+    weights: np.ndarray,
+    random: np.random.Generator,
+) -> np.ndarray:
+    """Where the crop's top left corner lies in the zoomed image."""
+    slack = np.array(view.image.shape[1::-1]) * zoom - size  # negative where the crop is larger
+    if jitter.shift is not None:
+        return np.round(slack / 2) + random.integers(-jitter.shift, jitter.shift + 1, 2)
+    if weights.any() and random.random() < jitter.on_object:
+        box = view.boxes[random.choice(len(weights), p=weights / weights.sum())]
+        room = np.abs(size - geometry.sizes(box) * zoom)
+        corner = geometry.centres(box) * zoom - size / 2 + random.uniform(-0.5, 0.5, 2) * room
+    else:
+        # Overshooting and then clipping shows the image's edges about as often as its middle.
+        corner = slack / 2 + random.uniform(-0.5, 0.5, 2) * (np.abs(slack) + (slack > 0) * size / 2)
+    return np.round(np.clip(corner, np.minimum(slack, 0), np.maximum(slack, 0)))
+
+
+def _colour_matrix(strength: float, random: np.random.Generator) -> np.ndarray:
+    brightness, contrast, saturation = 1 + random.uniform(-strength, strength, 3)
+    tint = 1 + random.uniform(-strength, strength, 3) / 4
+    mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
+    about_grey = np.column_stack([contrast * mix, np.full(3, 128 * (1 - contrast))])
+    return (brightness * tint)[:, None] * about_grey  # [3, 4]

@@ -1,0 +1,74 @@
+"""A FIFO queue for each phase, kept full by a prefetch thread."""
+
+import threading
+import time
+from collections.abc import Iterable
+from types import TracebackType
+from typing import NamedTuple, Self
+
+from tensorbox.feed.samples import Samples
+from tensorbox.runtime import tf
+
+
+class Batch(NamedTuple):
+    images: tf.Tensor  # [batch, height, width, 3] uint8
+    confidences: tf.Tensor  # [batch, cells, rnn_len] int32
+    boxes: tf.Tensor  # [batch, cells, rnn_len, 4] float32
+
+
+class Feed:
+    """Serves the samples with the given numbers, in order. Use it as a context manager."""
+
+    def __init__(self, samples: Samples, numbers: Iterable[int], capacity: int) -> None:
+        grid = samples.grid
+        slots = [grid.cells, grid.rnn_len]
+        with tf.device("CPU:0"):
+            self._queue = tf.queue.FIFOQueue(
+                capacity,
+                dtypes=[tf.uint8, tf.int32, tf.float32],
+                shapes=[[grid.height, grid.width, 3], slots, [*slots, 4]],
+                name=samples.phase,
+            )
+        self._capacity = capacity
+        self._failure: Exception | None = None
+        self._thread = threading.Thread(
+            target=self._fill, args=(samples, numbers), name=f"{samples.phase} feed", daemon=True
+        )
+        self.seconds_waited = 0.0
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._queue.close(cancel_pending_enqueues=True)  # or a blocked thread would wait for ever
+        self._thread.join()
+
+    def take(self, count: int) -> Batch:
+        """The next batch. Raises whatever stopped the thread, once the queue has run dry."""
+        start = time.perf_counter()
+        try:
+            return Batch(*self._queue.dequeue_many(count))
+        except tf.errors.OutOfRangeError:
+            if self._failure is None:
+                raise
+            raise self._failure from self._failure.__cause__
+        finally:
+            self.seconds_waited += time.perf_counter() - start
+
+    @property
+    def fill(self) -> float:
+        return int(self._queue.size()) / self._capacity
+
+    def _fill(self, samples: Samples, numbers: Iterable[int]) -> None:
+        try:
+            with tf.device("CPU:0"):
+                for number in numbers:
+                    self._queue.enqueue(samples[number])
+        except tf.errors.CancelledError:
+            return
+        except Exception as error:  # carried to the training loop
+            self._failure = error
+        self._queue.close()

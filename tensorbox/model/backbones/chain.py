@@ -1,0 +1,100 @@
+"""What all backbones share: a chain of named stages, built only as far as it is used."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorbox.errors import TensorBoxError, did_you_mean
+from tensorbox.model.layers import Mode, Scope, WeightReader, name_of
+from tensorbox.runtime import tf
+
+Layer = Callable[[tf.Tensor, Mode], tf.Tensor]
+
+
+class Stage(NamedTuple):
+    """The layers up to one end point."""
+
+    name: str
+    stride: int
+    channels: int
+    build: Callable[[], Layer]  # makes the variables
+
+
+class Pixels(NamedTuple):
+    """The network's input is `(RGB from 0 to 255 - mean) / deviation`."""
+
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    pixels: Pixels  # what its pretrained weights expect
+    stages: Callable[[Scope, bool], Iterator[Stage]]  # given a scope, and whether to fold norms
+
+    def end_points(self) -> dict[str, Stage]:
+        return {stage.name: stage for stage in self.stages(Scope("", 0), True)}
+
+    def end_point(self, name: str, key: str) -> Stage:
+        """The stage that the hypes key `key` names, with or without the backbone's prefix."""
+        stages = self.end_points()
+        stage = stages.get(name) or stages.get(f"{self.name}/{name}")
+        if stage is None:
+            raise TensorBoxError(
+                f"hypes: '{key}' is '{name}', but {self.name} has no such end point."
+                f"{did_you_mean(name, stages)} It has: {', '.join(stages)}."
+            )
+        return stage
+
+    def last_at(self, stride: int) -> Stage:
+        return [stage for stage in self.end_points().values() if stage.stride <= stride][-1]
+
+
+class Backbone(tf.Module):
+    """An architecture from the image up to the end point `top`."""
+
+    def __init__(
+        self, architecture: Architecture, top: str, pixels: Pixels, folded: bool, seed: int
+    ) -> None:
+        self.architecture, self.pixels = architecture, pixels
+        self.layers: dict[str, Layer] = {}
+        for stage in architecture.stages(Scope(architecture.name, seed), folded):
+            self.layers[stage.name] = stage.build()
+            if stage.name == top:
+                break
+
+    def __call__(self, images: tf.Tensor, mode: Mode) -> dict[str, tf.Tensor]:
+        """Every end point of `images` [batch, height, width, 3], floats from 0 to 255."""
+        x = (images - self.pixels.mean) * [1 / deviation for deviation in self.pixels.deviation]
+        maps = {}
+        for name, layer in self.layers.items():
+            maps[name] = x = layer(x, mode)
+        return maps
+
+    def variables_through(self, end_point: str) -> list[tf.Variable]:
+        variables = []
+        for name, layer in self.layers.items():
+            variables += getattr(layer, "variables", ())
+            if name == end_point:
+                break
+        return variables
+
+    def load_pretrained(self, read: WeightReader) -> None:
+        folded = {}
+        for module in self.submodules:
+            if hasattr(module, "folded_values"):
+                folded |= module.folded_values(read)
+        for variable in self.variables:
+            name = name_of(variable)
+            variable.assign(folded[name] if name in folded else read(name, variable.shape))
+
+
+class Sequence(tf.Module):
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = layers
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        for layer in self.layers:
+            x = layer(x, mode)
+        return x

@@ -1,0 +1,64 @@
+"""ResNet-18 and ResNet-50 as timm and torchvision define them."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from tensorbox.model.backbones.chain import Architecture, Pixels, Sequence, Stage
+from tensorbox.model.layers import Conv, Mode, Norm, Scope
+from tensorbox.runtime import tf
+
+_IMAGENET = Pixels(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.375))
+
+
+class Stem(tf.Module):
+    def __init__(self, scope: Scope, norm: Norm) -> None:
+        self.conv = Conv(scope / "conv1", 3, 64, 7, 2, norm=norm, relu=False)
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        # Padding with zeros is right, as ReLU follows. After the pooling it has a quarter the work.
+        x = tf.pad(self.conv(x, mode), [[0, 0], [1, 1], [1, 1], [0, 0]])
+        return tf.nn.relu(tf.nn.max_pool2d(x, 3, 2, "VALID"))
+
+
+class Block(tf.Module):
+    def __init__(
+        self, scope: Scope, inputs: int, outputs: int, stride: int, bottleneck: bool, norm: Norm
+    ) -> None:
+        conv = partial(Conv, norm=norm)
+        last = partial(conv, relu=False, gain=0.1)  # a random start begins near the identity
+        if bottleneck:
+            inner = outputs // 4
+            self.branch = Sequence(
+                conv(scope / "conv1", inputs, inner, 1),
+                conv(scope / "conv2", inner, inner, 3, stride),
+                last(scope / "conv3", inner, outputs, 1),
+            )
+        else:
+            self.branch = Sequence(
+                conv(scope / "conv1", inputs, outputs, 3, stride),
+                last(scope / "conv2", outputs, outputs, 3),
+            )
+        self.shortcut = Sequence()
+        if inputs != outputs:
+            self.shortcut = Sequence(conv(scope / "downsample", inputs, outputs, 1, stride, relu=False))
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        return tf.nn.relu(self.branch(x, mode) + self.shortcut(x, mode))
+
+
+def _stages(depths: list[int], bottleneck: bool, scope: Scope, folded: bool) -> Iterator[Stage]:
+    norm = Norm(folded, epsilon=1e-5)
+    yield Stage("stem", 4, 64, partial(Stem, scope, norm))
+    inputs = 64
+    for layer, depth in enumerate(depths, start=1):
+        outputs = 2**layer * (128 if bottleneck else 32)
+        for index in range(depth):
+            name = f"layer{layer}.{index}"
+            stride = 2 if index == 0 and layer > 1 else 1
+            block = partial(Block, scope / name, inputs, outputs, stride, bottleneck, norm)
+            yield Stage(name, 2 ** (layer + 1), outputs, block)
+            inputs = outputs
+
+
+RESNET18 = Architecture("resnet18", _IMAGENET, partial(_stages, [2, 2, 2, 2], False))
+RESNET50 = Architecture("resnet50", _IMAGENET, partial(_stages, [3, 4, 6, 3], True))

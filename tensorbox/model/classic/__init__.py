@@ -1,0 +1,1 @@
+"""The classic recipe: the original TensorBox's network and losses."""

@@ -1,0 +1,186 @@
+"""Layers whose variables carry the names under which checkpoints store them.
+
+Variables are always float32. A layer computes in the type of its input.
+"""
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from tensorbox.runtime import tf
+
+Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray]
+WeightReader = Callable[[str, Sequence[int]], np.ndarray]  # name and expected shape to value
+
+
+def constant(value: float | Sequence[float]) -> Initializer:
+    return lambda random, shape: np.full(shape, value)
+
+
+def uniform(limit: float) -> Initializer:
+    return lambda random, shape: random.uniform(-limit, limit, shape)
+
+
+def normal(deviation: float) -> Initializer:
+    return lambda random, shape: deviation * random.standard_normal(shape, np.float32)
+
+
+def he_normal(gain: float = 1) -> Initializer:
+    return lambda random, shape: normal(gain * math.sqrt(2 / math.prod(shape[:-1])))(random, shape)
+
+
+def name_of(variable: tf.Variable) -> str:
+    return variable.name.removesuffix(":0")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A prefix for variable names. A starting value depends only on the seed and the name."""
+
+    path: str
+    seed: int
+
+    def __truediv__(self, name: str) -> "Scope":
+        return replace(self, path=f"{self.path}/{name}" if self.path else name)
+
+    def variable(
+        self, name: str, shape: Sequence[int], start: Initializer, trainable: bool = True
+    ) -> tf.Variable:
+        path = (self / name).path
+        random = np.random.default_rng([self.seed, zlib.crc32(path.encode())])
+        return tf.Variable(start(random, shape).astype(np.float32), trainable, name=path)
+
+
+class Mode(NamedTuple):
+    """How one pass runs. The default is prediction."""
+
+    training: bool = False
+    dropout_seed: tf.Tensor | None = None  # [2] int64; None turns dropout off
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A backbone's batch normalisation.
+
+    `folded` keeps the pretrained statistics for good, multiplied into the filters as they load.
+    Otherwise statistics come from the whole batch in training, and from each image in prediction.
+    """
+
+    folded: bool
+    epsilon: float
+    gamma: bool = True
+
+
+class BatchNorm(tf.Module):
+    def __init__(self, scope: Scope, channels: int, norm: Norm) -> None:
+        self.norm = norm
+        self.beta = scope.variable("beta", [channels], constant(0))
+        self.gamma = scope.variable("gamma", [channels], constant(1)) if norm.gamma else None
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        axes = [0, 1, 2] if mode.training else [1, 2]
+        mean, variance = tf.nn.moments(tf.cast(x, tf.float32), axes, keepdims=True)
+        scale = tf.math.rsqrt(variance + self.norm.epsilon)
+        scale = scale if self.gamma is None else scale * self.gamma
+        return x * tf.cast(scale, x.dtype) + tf.cast(self.beta - mean * scale, x.dtype)
+
+
+def read_folded_norm(
+    read: WeightReader, path: str, channels: int, norm: Norm
+) -> tuple[np.ndarray, np.ndarray]:
+    """Stored batch normalisation as `x * scale + offset`."""
+    scale = 1 / np.sqrt(read(f"{path}/moving_variance", [channels]) + norm.epsilon)
+    if norm.gamma:
+        scale = scale * read(f"{path}/gamma", [channels])
+    return scale, read(f"{path}/beta", [channels]) - read(f"{path}/moving_mean", [channels]) * scale
+
+
+class Conv(tf.Module):
+    """Convolution, then batch normalisation or a bias, then ReLU.
+
+    `centred` padding is the same on every side; `SAME` gives an odd pixel to the bottom right.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        inputs: int,
+        outputs: int,
+        size: int,
+        stride: int = 1,
+        *,
+        norm: Norm | None = None,
+        relu: bool = True,
+        padding: Literal["centred", "SAME"] = "centred",
+        gain: float = 1,
+    ) -> None:
+        self.scope, self.norm, self.stride, self.relu = scope, norm, stride, relu
+        self.pad = size // 2 if padding == "centred" and stride > 1 else None
+        self.weights = scope.variable("weights", [size, size, inputs, outputs], he_normal(gain))
+        self.batch_norm = self.biases = None
+        if norm is None or norm.folded:
+            self.biases = scope.variable("biases", [outputs], constant(0))
+        else:
+            self.batch_norm = BatchNorm(scope / "BatchNorm", outputs, norm)
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        if self.pad:
+            x = tf.pad(x, [[0, 0], [self.pad, self.pad], [self.pad, self.pad], [0, 0]])
+        padding = "SAME" if self.pad is None else "VALID"
+        x = tf.nn.conv2d(x, tf.cast(self.weights, x.dtype), self.stride, padding)
+        if self.batch_norm is None:
+            x = tf.nn.bias_add(x, tf.cast(self.biases, x.dtype))
+        else:
+            x = self.batch_norm(x, mode)
+        return tf.nn.relu(x) if self.relu else x
+
+    def folded_values(self, read: WeightReader) -> dict[str, np.ndarray]:
+        """Those of its variables that are computed from pretrained ones, instead of copied."""
+        if self.norm is None or self.biases is None:
+            return {}
+        weights = read(name_of(self.weights), self.weights.shape)
+        path = (self.scope / "BatchNorm").path
+        scale, offset = read_folded_norm(read, path, weights.shape[-1], self.norm)
+        return {name_of(self.weights): weights * scale, name_of(self.biases): offset}
+
+
+class Dense(tf.Module):
+    """`x · weights + biases` over the last axis."""
+
+    def __init__(
+        self, scope: Scope, inputs: int, outputs: int, gain: float = 1, bias: float = 0
+    ) -> None:
+        self.weights = scope.variable("weights", [inputs, outputs], he_normal(gain))
+        self.biases = scope.variable("biases", [outputs], constant(bias))
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return project(x, self.weights) + tf.cast(self.biases, x.dtype)
+
+
+class LayerNorm(tf.Module):
+    """Normalises each position over its channels, so crops and whole images agree."""
+
+    def __init__(self, scope: Scope, channels: int) -> None:
+        self.gamma = scope.variable("gamma", [channels], constant(1))
+        self.beta = scope.variable("beta", [channels], constant(0))
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        wide = tf.cast(x, tf.float32)
+        wide -= tf.reduce_mean(wide, -1, keepdims=True)
+        wide *= tf.math.rsqrt(tf.reduce_mean(tf.square(wide), -1, keepdims=True) + 1e-5)
+        return tf.cast(wide * self.gamma + self.beta, x.dtype)
+
+
+def project(x: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+    """`x · matrix` over the last axis, as one two-dimensional product."""
+    product = tf.reshape(x, [-1, matrix.shape[0]]) @ tf.cast(matrix, x.dtype)
+    return tf.reshape(product, [*dimensions(x)[:-1], matrix.shape[1]])
+
+
+def dimensions(x: tf.Tensor) -> list[int | tf.Tensor]:
+    """A tensor's shape: a number where it is known while tracing, a tensor elsewhere."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]

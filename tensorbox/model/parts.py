@@ -1,0 +1,97 @@
+"""What passes between the parts of a network, and what a recipe has to supply.
+
+A *cell box* is `dx, dy, width, height` in network pixels, with `dx, dy` the box's centre less the
+cell's. Cells are numbered grid by grid, finest first, then row by row.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from tensorbox.model.backbones import Backbone
+from tensorbox.model.layers import Mode, dimensions
+from tensorbox.runtime import tf
+
+
+class Features(NamedTuple):
+    cells: tf.Tensor  # [batch, cells, channels] the decoder's input
+    centres: tf.Tensor  # [cells, 2] x, y
+    strides: tf.Tensor  # [cells] the side of each cell
+    attention: tf.Tensor | None  # [batch, rows, columns, channels] what rezoom samples
+    attention_stride: int
+
+
+class Guess(NamedTuple):
+    """One stage's output, in float32."""
+
+    boxes: tf.Tensor  # [batch, cells, rnn_len, 4] cell boxes
+    logits: tf.Tensor  # [batch, cells, rnn_len, logits]
+
+
+class Outputs(NamedTuple):
+    first: Guess
+    rezoomed: Guess | None
+    centres: tf.Tensor  # [cells, 2]
+
+    @property
+    def final(self) -> Guess:
+        return self.rezoomed or self.first
+
+
+class Targets(NamedTuple):
+    """Filled slots come first. See `tensorbox.feed.grids`."""
+
+    confidences: tf.Tensor  # [batch, cells, rnn_len] int32: class from 1, 0 empty, -1 ignored
+    boxes: tf.Tensor  # [batch, cells, rnn_len, 4] cell boxes
+
+
+class Neck(Protocol):
+    def __call__(self, maps: dict[str, tf.Tensor], mode: Mode) -> Features: ...
+
+
+class Decoder(Protocol):
+    def __call__(self, cells: tf.Tensor) -> tf.Tensor:
+        """[batch, cells, channels] to hidden states [batch, cells, rnn_len, lstm_size]."""
+
+
+class Head(Protocol):
+    def __call__(self, hidden: tf.Tensor, features: Features, mode: Mode) -> Guess: ...
+
+    def scores(self, logits: tf.Tensor) -> tf.Tensor:
+        """The probability of each class but the background, [..., classes]."""
+
+
+class Rezoom(Protocol):
+    def __call__(self, first: Guess, hidden: tf.Tensor, features: Features, mode: Mode) -> Guess: ...
+
+
+class Criterion(Protocol):
+    def __call__(self, outputs: Outputs, targets: Targets) -> dict[str, tf.Tensor]:
+        """Weighted sums over the batch: `confidence`, `box`, `rezoom_confidence`, `rezoom_box`."""
+
+    def normaliser(self, targets: Targets) -> tf.Tensor:
+        """What the sums are divided by, once it has been added up over all replicas."""
+
+
+class Parts(NamedTuple):
+    backbone: Backbone
+    neck: Neck
+    decoder: Decoder
+    head: Head
+    rezoom: Rezoom | None
+    criterion: Criterion
+    class_outputs: list[tf.Variable]  # those whose last axis ends with one entry for each class
+
+
+def as_cells(maps: Sequence[tf.Tensor], stride: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The `cells`, `centres` and `strides` of maps whose strides double from `stride`."""
+    cells, centres, strides = [], [], []
+    for level, features in enumerate(maps):
+        batch, rows, columns, channels = dimensions(features)
+        side = float(stride * 2**level)
+        index = tf.range(rows * columns)
+        row = index // columns
+        corner = tf.cast(tf.stack([index - row * columns, row], axis=1), tf.float32)
+        cells.append(tf.reshape(features, [batch, rows * columns, channels]))
+        centres.append((corner + 0.5) * side)
+        strides.append(tf.fill([rows * columns], side))
+    return tf.concat(cells, 1), tf.concat(centres, 0), tf.concat(strides, 0)

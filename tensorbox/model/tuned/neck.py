@@ -1,0 +1,60 @@
+"""A feature pyramid that merges the backbone's maps into one map for each grid."""
+
+from tensorbox.hypes import Hypes
+from tensorbox.model.backbones.chain import Stage
+from tensorbox.model.layers import Conv, LayerNorm, Mode, Scope, dimensions
+from tensorbox.model.parts import Features, as_cells
+from tensorbox.runtime import tf
+
+
+class Lateral(tf.Module):
+    """One of the backbone's maps, narrowed and brought to unit scale."""
+
+    def __init__(self, scope: Scope, stage: Stage, width: int) -> None:
+        self.end_point = stage.name
+        self.conv = Conv(scope, stage.channels, width, 1, relu=False)
+        self.norm = LayerNorm(scope / "LayerNorm", width)
+
+    def __call__(self, maps: dict[str, tf.Tensor], mode: Mode) -> tf.Tensor:
+        return self.norm(self.conv(maps[self.end_point], mode))
+
+
+class Neck(tf.Module):
+    def __init__(
+        self, scope: Scope, hypes: Hypes, laterals: dict[int, Stage], attention: Stage | None
+    ) -> None:
+        width = hypes.later_feat_channels
+        self.strides = [hypes.region_size * 2**level for level in range(hypes.grid_levels)]
+        self.laterals = {
+            stride: Lateral(scope / f"lateral_{stride}", stage, width)
+            for stride, stage in laterals.items()
+        }
+        self.coarser = {}  # levels past the backbone's last
+        stride = 2 * max(laterals)
+        while stride <= max(self.strides[-1], 32):
+            self.coarser[stride] = Conv(scope / f"down_{stride}", width, width, 3, 2)
+            stride *= 2
+        self.tower = [Conv(scope / f"tower_{n}", width, width, 3, gain=0.5) for n in range(2)]
+        self.attention_stride = attention.stride if attention else 0
+        self.attention = None
+        if attention:
+            self.attention = Lateral(scope / "attention", attention, hypes.early_feat_channels)
+
+    def __call__(self, maps: dict[str, tf.Tensor], mode: Mode) -> Features:
+        levels = {stride: lateral(maps, mode) for stride, lateral in self.laterals.items()}
+        for stride, conv in self.coarser.items():
+            levels[stride] = conv(levels[stride // 2], mode)
+        for stride in sorted(levels, reverse=True)[1:]:
+            levels[stride] += _doubled(levels[2 * stride], like=levels[stride])
+
+        grids = [levels[stride] for stride in self.strides]
+        for conv in self.tower:
+            grids = [grid + conv(grid, mode) for grid in grids]
+        attention = self.attention(maps, mode) if self.attention else None
+        return Features(*as_cells(grids, self.strides[0]), attention, self.attention_stride)
+
+
+def _doubled(coarse: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    _, rows, columns, _ = dimensions(like)
+    coarse = tf.gather(coarse, tf.range(rows) // 2, axis=1)
+    return tf.gather(coarse, tf.range(columns) // 2, axis=2)
