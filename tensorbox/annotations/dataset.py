@@ -9,6 +9,7 @@ from tensorbox.images import Size
 
 UNNAMED = "object"  # the name of the only class, where a file or a checkpoint gives none
 ANY_CLASS = -1  # the label of an ignore region that holds for every class
+NO_SCORE = -1.0  # the score of a box that has none, in a file where others have one
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,6 +24,8 @@ class Annotation:
     size: Size | None = None  # as the labels state it
     split: str | None = None  # "train", "val" or "test", where the data set has its own splits
     origin: str = ""  # the file and the place in it, for messages
+    frame: int | None = None  # where `path` is a video
+    boxes_lost: bool = False  # they are fractions of an image that cannot be read
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,3 +33,6 @@ class Dataset:
     annotations: tuple[Annotation, ...]
     classes: tuple[str, ...]
     source: Path  # the file or folder that the user named
+    numbered: bool = False  # the labels only number their classes; `classes` counts up in order
+    format: str = ""  # the format that was read, as people write it: "Pascal VOC"
+    files: tuple[Path, ...] = ()  # the label files that were read

@@ -1,0 +1,25 @@
+"""Label files of every supported format, read into and written from one `Dataset` type."""
+
+from tensorbox.annotations.classes import renamed, used_classes, with_classes
+from tensorbox.annotations.dataset import ANY_CLASS, UNNAMED, Annotation, Dataset
+from tensorbox.annotations.problems import Problem
+from tensorbox.annotations.reading import read_dataset
+from tensorbox.annotations.splits import split_of
+from tensorbox.annotations.tensorbox_json import write_tensorbox_json
+from tensorbox.annotations.writing import FORMATS, write_dataset
+
+__all__ = [
+    "ANY_CLASS",
+    "FORMATS",
+    "UNNAMED",
+    "Annotation",
+    "Dataset",
+    "Problem",
+    "read_dataset",
+    "renamed",
+    "split_of",
+    "used_classes",
+    "with_classes",
+    "write_dataset",
+    "write_tensorbox_json",
+]

@@ -1,0 +1,259 @@
+"""Collects what a format's reader finds, and applies the rules that hold for every format."""
+
+import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, UNNAMED, Annotation, Dataset
+from tensorbox.annotations.locating import ImageFinder, as_written, fold, parts_of, shared_tail
+from tensorbox.annotations.problems import BadValue, Problem, Unreadable
+from tensorbox.annotations.splits import split_named
+from tensorbox.annotations.values import Corners
+from tensorbox.errors import TensorBoxError
+from tensorbox.images import Size
+
+MAX_BOXES_PER_IMAGE = 100_000
+MAX_CLASS_NUMBER = 100_000
+MAX_COORDINATE = 1e7
+
+_LABEL, _IGNORE, _SCORE, _NUMBER, _COLUMNS = range(4, 9)  # a row starts with the four corners
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One mention of an image in a label file."""
+
+    name: str  # as written
+    path: Path
+    file: Path
+    origin: str
+    box_place: str  # with a box's number after it, the box's place
+    split: str | None
+    size: Size | None = None
+    frame: int | None = None
+    boxes_lost: bool = False
+    rows: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+class Builder:
+    def __init__(self, source: Path, read_on: bool) -> None:
+        self.source = source
+        self.problems: list[Problem] = []
+        self.files: dict[Path, None] = {}
+        self.finder = ImageFinder()
+        self._read_on = read_on
+        self._entries: list[Entry] = []
+        self._labels: dict[str, int] = {}  # by the name as written
+        self._declared: list[str] = []
+        self._numbers: range | None = None
+
+    def warn(self, kind: str, place: object, message: str) -> None:
+        self.problems.append(Problem(kind, str(place), message, fatal=False))
+
+    def fail(self, place: object, message: object, kind: str = "malformed label") -> None:
+        problem = Problem(kind, str(place), str(message), fatal=True)
+        if not self._read_on:
+            raise TensorBoxError(str(problem)) from None
+        self.problems.append(problem)
+
+    @contextmanager
+    def at(self, place: object) -> Iterator[None]:
+        """Report a fault of the block at `place`, and leave the block."""
+        try:
+            yield
+        except BadValue as error:
+            self.fail(place, error)
+        except Unreadable as error:
+            self.fail(error.problem.place, error.problem.message, error.problem.kind)
+
+    def declare(self, names: Iterable[str]) -> None:
+        """The file's own list of classes, used or not. It sets their order."""
+        self._declared += filter(None, map(_tidy, names))
+
+    def numbered_class(self, number: int, first: int) -> str:
+        """The name of a class that the labels only number, counting from `first`."""
+        if not first <= number <= MAX_CLASS_NUMBER:
+            raise BadValue(f"the class is {number}. It must be {first} to {MAX_CLASS_NUMBER:,}.")
+        self._numbers = range(first, max(number + 1, self._numbers.stop if self._numbers else 0))
+        return str(number)
+
+    def find(self, name: str, file: Path, origin: str, split: str | None) -> Path | None:
+        try:
+            return self.finder.find(name, file.parent, split or split_named(file.parts[-2:]))
+        except BadValue as error:
+            self.fail(origin, error, "ambiguous image")
+            return None
+
+    def image(
+        self,
+        name: str,
+        file: Path,
+        origin: str,
+        box_place: str,
+        split: str | None,
+        size: Size | None = None,
+        path: Path | None = None,
+    ) -> Entry:
+        """Start an image that `file` calls `name`. It is looked for unless `path` is given."""
+        if not name:
+            raise BadValue("the image has no name. Add it, or remove the entry.")
+        path = path or self.find(name, file, origin, split) or as_written(name, file.parent)
+        self.files[file] = None
+        self._entries.append(Entry(name, path, file, origin, box_place, split, size))
+        return self._entries[-1]
+
+    def box(
+        self,
+        entry: Entry,
+        number: int,
+        corners: Corners,
+        name: str = "",
+        ignore: bool = False,
+        score: float = NO_SCORE,
+    ) -> None:
+        """Add a box. An ignore region without a class name holds for every class."""
+        if ignore and not name:
+            label = ANY_CLASS
+        else:
+            label = self._labels.setdefault(name or UNNAMED, len(self._labels))
+        entry.rows.extend((*corners, label, ignore, score, number))
+        if len(entry.rows) > MAX_BOXES_PER_IMAGE * _COLUMNS:
+            limit = f"{MAX_BOXES_PER_IMAGE:,}"
+            raise Unreadable(entry.origin, f"more than {limit} boxes in one image. Cut it up.")
+
+    def build(self, format: str) -> Dataset:
+        numbers = [str(number) for number in self._numbers or ()]
+        names = [_tidy(name) for name in self._labels]
+        classes = tuple(dict.fromkeys([*self._declared, *numbers, *sorted(names)]))
+        position = {name: index for index, name in enumerate(classes)}
+        relabel = np.array([*(position[name] for name in names), ANY_CLASS], np.int32)
+
+        self._release_contested_images()
+        entries = self._merged_entries()
+        rows, ends = self._sound_rows(entries)
+        boxes, ignore = rows[:, :4].copy(), rows[:, _IGNORE] > 0
+        labels = relabel[rows[:, _LABEL].astype(np.intp)]
+        scores = rows[:, _SCORE].copy() if (rows[:, _SCORE] != NO_SCORE).any() else None
+        annotations = [
+            Annotation(
+                path=entry.path,
+                boxes=boxes[start:end],
+                labels=labels[start:end],
+                ignore=ignore[start:end],
+                scores=None if scores is None else scores[start:end],
+                size=entry.size,
+                split=entry.split,
+                origin=entry.origin,
+                frame=entry.frame,
+                boxes_lost=entry.boxes_lost,
+            )
+            for entry, start, end in zip(entries, [0, *ends], ends, strict=False)
+        ]
+        numbered = bool(numbers) and list(classes) == numbers
+        settled = self._with_settled_splits(annotations)
+        return Dataset(settled, classes, self.source, numbered, format, tuple(self.files))
+
+    def _release_contested_images(self) -> None:
+        """Where different names led to one file, it belongs to the name that fits it best."""
+        claims = defaultdict(list)
+        for entry in self._entries:
+            claims[entry.path].append(entry)
+        for path, entries in claims.items():
+            if len(entries) == 1 or len({fold(entry.name) for entry in entries}) == 1:
+                continue
+            fits = {entry.name: _fit(entry.name, path) for entry in entries}
+            best = max(fits.values())
+            rivals = [name for name, fit in fits.items() if fit == best]
+            if not best[1] and len({fold("/".join(parts_of(name))) for name in rivals}) > 1:
+                message = f"'{rivals[0]}' and '{rivals[1]}' may both be {path}. Mend their paths."
+                self.fail(entries[0].origin, message, "ambiguous image")
+            for entry in entries:
+                if fits[entry.name][:2] < best[:2]:
+                    entry.path = as_written(entry.name, entry.file.parent)
+
+    def _merged_entries(self) -> list[Entry]:
+        """Each image once in each split."""
+        merged: dict[tuple[Path, int | None, str | None], Entry] = {}
+        for entry in self._entries:
+            first = merged.setdefault((entry.path, entry.frame, entry.split), entry)
+            if first is entry:
+                continue
+            also = f"{entry.path.name} is also at {first.origin}"
+            if _contents(first) == _contents(entry):
+                self.warn("repeated image", entry.origin, f"{also}. It is read once.")
+            elif first.file == entry.file and len(first.rows) < MAX_BOXES_PER_IMAGE * _COLUMNS:
+                self.warn("repeated image", entry.origin, f"{also}. Their boxes are joined.")
+                first.rows.extend(entry.rows)
+            else:
+                message = f"{also}, with other boxes. Name one label file, or remove the other."
+                self.fail(entry.origin, message, "ambiguous image")
+        return list(merged.values())
+
+    def _sound_rows(self, entries: list[Entry]) -> tuple[np.ndarray, list[int]]:
+        """All boxes in one array, ordered and without the empty ones, and each entry's end."""
+        joined = bytearray().join(entry.rows.tobytes() for entry in entries)
+        rows = np.frombuffer(joined, np.float64).reshape(-1, _COLUMNS)
+        lengths = np.array([len(entry.rows) // _COLUMNS for entry in entries], np.intp)
+        owners = np.repeat(np.arange(len(entries)), lengths)  # [boxes]
+
+        def places(chosen: np.ndarray) -> Iterator[tuple[str, str]]:
+            for index in np.flatnonzero(chosen):
+                box = ", ".join(f"{value:g}" for value in rows[index, :4])
+                yield f"{entries[owners[index]].box_place} {rows[index, _NUMBER]:.0f}", f"({box})"
+
+        boxes = rows[:, :4]
+        wild = ~(np.abs(boxes) <= MAX_COORDINATE).all(axis=1)
+        for place, box in places(wild):
+            self.fail(place, f"the box {box} is in no image. Mend its numbers or remove it.")
+        empty = ~wild & (boxes[:, :2] == boxes[:, 2:]).any(axis=1)
+        for place, box in places(empty):
+            self.warn("empty box", place, f"{box} has no area, and is skipped.")
+        sound = ~wild & ~empty
+        swapped = sound & (boxes[:, :2] > boxes[:, 2:]).any(axis=1)
+        for place, box in places(swapped):
+            self.warn("inside-out box", place, f"{box} has swapped corners, now put in order.")
+        boxes[swapped] = np.sort(boxes[swapped].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+        if sound.any() and np.abs(boxes[sound]).max() < 1.5 and (boxes[sound] % 1).any():
+            place, box = next(places(sound))
+            message = (
+                f"every box lies within about one pixel, like {box}, so these look like fractions "
+                "of the image where pixels are expected. Multiply them by its width and height."
+            )
+            self.fail(place, message, "ambiguous unit")
+        return rows[sound], np.bincount(owners[sound], minlength=len(entries)).cumsum().tolist()
+
+    def _with_settled_splits(self, annotations: list[Annotation]) -> tuple[Annotation, ...]:
+        """Drop a split that only repeats the training images. One split alone is no split."""
+        images = defaultdict(set)
+        for annotation in annotations:
+            images[annotation.split].add((annotation.path, annotation.frame))
+        for split in ("val", "test"):
+            if split in images and images[split] == images.get("train"):
+                message = f"its {split} split is its train split again, and is left out."
+                self.warn("repeated split", self.source, message)
+                annotations = [each for each in annotations if each.split != split]
+                del images[split]
+        if len(images) == 1 and None not in images:
+            return tuple(replace(each, split=None) for each in annotations)
+        return tuple(annotations)
+
+
+def _tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def _contents(entry: Entry) -> list[list[float]]:
+    return sorted(np.reshape(entry.rows, (-1, _COLUMNS))[:, :_NUMBER].tolist())
+
+
+def _fit(name: str, path: Path) -> tuple[bool, bool, int]:
+    """Whether the file name agrees, whether all folders do, and how many do."""
+    parts = parts_of(name) or [""]
+    shared = shared_tail(parts, path)
+    return fold(parts[-1]) == fold(path.name), shared == len(parts) - 1, shared

@@ -1,0 +1,139 @@
+"""COCO JSON. Ids only join its three tables; a class is its category's name."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.dataset import NO_SCORE, Dataset
+from tensorbox.annotations.exporting import boxes_of, classes_with_ignore, size_of
+from tensorbox.annotations.files import parse_json, read_text, writing
+from tensorbox.annotations.locating import relative_name
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.values import (
+    Corners,
+    corners_of_xywh,
+    flag,
+    number,
+    stated_size,
+    text_of,
+)
+
+
+def read(file: Path, builder: Builder, split: str | None) -> None:
+    document = parse_json(read_text(file), file)
+    if not isinstance(document, dict) or "images" not in document:
+        raise Unreadable(
+            file,
+            'it has no "images" table, so nothing names its images. Expected COCO '
+            '({"images", "annotations", "categories"}) or TensorBox JSON ([{"image_path", "rects"}]).',
+        )
+    names = _read_categories(document, file, builder)
+    entries = _read_images(document, file, builder, split)
+    for index, record in _table(document, "annotations", file, builder):
+        try:
+            entry = entries.get(_id(record.get("image_id")))
+            if entry is None:
+                message = f"no image has the id {record.get('image_id')!r}, so it is skipped."
+                builder.warn("stray box", f"{file}, annotation {index}", message)
+                continue
+            category = _id(record.get("category_id"))
+            if names and category not in names:
+                raise BadValue(f'no category has the id {category!r}. Add it to "categories".')
+            ignore = flag(record.get("iscrowd"), "iscrowd") or flag(record.get("ignore"), "ignore")
+            score = record.get("score")
+            score = NO_SCORE if score is None else number(score, "score")
+            name = names[category] if names else str(category)
+            builder.box(entry, index, _corners(record), name, ignore, score)
+        except BadValue as error:
+            builder.fail(f"{file}, annotation {index}", error)
+
+
+def _read_categories(document: Any, file: Path, builder: Builder) -> dict[int | str, str]:
+    names: dict[int | str, str] = {}
+    for index, record in _table(document, "categories", file, builder):
+        with builder.at(f"{file}, category {index}"):
+            key = _id(record.get("id"))
+            name = text_of(record.get("name"), "name") or str(key)
+            if names.setdefault(key, name) != name:
+                raise BadValue(f"'{names[key]}' and '{name}' share the id {key!r}. Change one.")
+    builder.declare(names.values())
+    return names
+
+
+def _read_images(
+    document: Any, file: Path, builder: Builder, split: str | None
+) -> dict[int | str, Entry]:
+    entries: dict[int | str, Entry] = {}
+    box_place = f"{file}, annotation"
+    for index, record in _table(document, "images", file, builder):
+        origin = f"{file}, image {index}"
+        with builder.at(origin):
+            key = _id(record.get("id"))
+            written = record.get("file_name") or record.get("filename") or record.get("coco_url")
+            name = text_of(written, "file_name")
+            if key not in entries:
+                size = stated_size(record.get("width"), record.get("height"))
+                entries[key] = builder.image(name, file, origin, box_place, split, size)
+            elif entries[key].name != name:
+                raise BadValue(f"'{entries[key].name}' and '{name}' share an id. Change one.")
+    return entries
+
+
+def _table(
+    document: Any, key: str, file: Path, builder: Builder
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    records = document.get(key) or []
+    if not isinstance(records, list):
+        raise Unreadable(file, f'"{key}" must be a list.')
+    for index, record in enumerate(records, start=1):
+        if isinstance(record, dict):
+            yield index, record
+        else:
+            builder.fail(f"{file}, entry {index} of {key}", "expected an object in braces.")
+
+
+def _id(value: Any) -> int | str:
+    """7, 7.0 and "7" are one id."""
+    if type(value) is int:
+        return value
+    text = text_of(value, "an id").removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 100 else text
+
+
+def _corners(record: dict[str, Any]) -> Corners:
+    outlines = None if record.get("bbox") else record.get("segmentation")
+    if not outlines or not isinstance(outlines, list):
+        return corners_of_xywh(record.get("bbox"), "bbox")
+    flat = [v for part in outlines for v in (part if isinstance(part, list) else [part])]
+    points = [number(value, "segmentation") for value in flat]
+    if len(points) < 4:
+        raise BadValue("it has neither a bbox nor an outline. Add one, or remove it.")
+    return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
+
+
+def write(dataset: Dataset, out: Path) -> None:
+    folder, classes = out.parent.resolve(), classes_with_ignore(dataset)
+    images: list[dict[str, Any]] = []
+    records: list[dict[str, Any]] = []
+    for image_id, annotation in enumerate(dataset.annotations, start=1):
+        images.append({"id": image_id, "file_name": relative_name(annotation.path, folder)})
+        images[-1].update(zip(("width", "height"), size_of(annotation) or (), strict=False))
+        for (x1, y1, x2, y2), label, ignore, score in boxes_of(annotation):
+            width, height = round(x2 - x1, 10), round(y2 - y1, 10)
+            records.append(
+                {
+                    "id": len(records) + 1,
+                    "image_id": image_id,
+                    "category_id": label % len(classes) + 1,
+                    "bbox": [x1, y1, width, height],
+                    "area": round(width * height, 10),
+                    "iscrowd": int(ignore),
+                    **({} if score is None else {"score": score}),
+                }
+            )
+    categories = [{"id": index, "name": name} for index, name in enumerate(classes, start=1)]
+    document = {"info": {}, "categories": categories, "images": images, "annotations": records}
+    with writing(out) as file:
+        file.write(json.dumps(document) + "\n")

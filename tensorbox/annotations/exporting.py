@@ -1,0 +1,84 @@
+"""What the formats' writers share."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Annotation, Dataset
+from tensorbox.annotations.locating import fold
+from tensorbox.annotations.values import plain
+from tensorbox.errors import TensorBoxError
+from tensorbox.images import IMAGE_SUFFIXES, Size, read_size
+
+
+class Box(NamedTuple):
+    corners: list[float]
+    label: int
+    ignore: bool
+    score: float | None
+
+
+def boxes_of(annotation: Annotation) -> Iterator[Box]:
+    """An image's boxes as plain numbers."""
+    scores = annotation.scores
+    columns = (
+        np.asarray(annotation.boxes, np.float64).tolist(),
+        annotation.labels.tolist(),
+        annotation.ignore.tolist(),
+        [NO_SCORE] * len(annotation.boxes) if scores is None else scores.tolist(),
+    )
+    for corners, label, ignore, score in zip(*columns, strict=True):
+        yield Box(list(map(plain, corners)), label, ignore, None if score == NO_SCORE else score)
+
+
+def classes_with_ignore(dataset: Dataset) -> list[str]:
+    """Names for formats in which every box needs a class. ANY_CLASS finds its own at the end."""
+    classes = list(dataset.classes)
+    if len(classes) != 1 and any((each.labels == ANY_CLASS).any() for each in dataset.annotations):
+        classes.append("ignore" if "ignore" not in classes else "ignore region")
+    return classes
+
+
+def size_of(annotation: Annotation) -> Size | None:
+    """The size that the labels state, else the image's, else None."""
+    try:
+        return annotation.size or read_size(annotation.path)
+    except TensorBoxError:
+        return None
+
+
+def safe_name(name: str) -> str:
+    """A file name that is legal on every system and cannot lead out of its folder."""
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "_", name).strip(". ") or "image"
+    name = name.encode()[-200:].decode(errors="ignore")
+    return (
+        f"_{name}" if re.match(r"(?i)#|(con|prn|aux|nul|com\d|lpt\d|classes)(\.|$)", name) else name
+    )
+
+
+def file_names(annotations: Sequence[Annotation]) -> list[Path]:
+    """A name for each image in one flat folder. No two share a stem."""
+    names, taken = [], set()
+    for annotation in annotations:
+        name = safe_name(annotation.path.name)
+        path = Path(name if Path(name).suffix.lower() in IMAGE_SUFFIXES else f"{name}.jpg")
+        stem = path.stem if fold(path.stem) not in taken else f"{path.stem}-{len(names) + 1}"
+        while fold(stem) in taken:
+            stem += "_"
+        taken.add(fold(stem))
+        names.append(Path(stem + path.suffix))
+    return names
+
+
+def copy_image(annotation: Annotation, to: Path) -> None:
+    """Copy the image if there is one. Labels can name any file, so no other kind is copied."""
+    try:
+        read_size(annotation.path)
+    except TensorBoxError:
+        return
+    to.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(annotation.path, to)

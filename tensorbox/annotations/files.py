@@ -1,0 +1,161 @@
+"""Label files as bytes, text, JSON and XML: any encoding, compressed or not, within limits."""
+
+import bz2
+import gzip
+import io
+import json
+import re
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, cast
+from xml.etree.ElementTree import Element, ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from tensorbox.annotations.problems import Unreadable
+
+MAX_UNPACKED_BYTES = 512 * 2**20
+MAX_XML_DEPTH = 100
+
+_CODE_PAGES = ["cp1252", "cp1251", "cp1250", "gb18030", "cp932", "cp949", "cp950"]
+_TOO_DEEP = "it is nested far deeper than any label format. Check that it is the right file."
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """A file's bytes, unpacked if they are gzip or bzip2."""
+    try:
+        with path.open("rb") as file:
+            magic = file.read(10)
+            file.seek(0)
+            if magic.startswith(b"\x1f\x8b\x08"):
+                yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            else:
+                yield bz2.BZ2File(file) if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", magic) else file
+    except (OSError, EOFError, zlib.error) as error:
+        if getattr(error, "filename", None) not in (None, str(path)):
+            raise
+        cause = getattr(error, "strerror", None) or error
+        raise Unreadable(path, f"cannot read it ({cause}). Check or replace the file.") from None
+
+
+def read_text(path: Path) -> str:
+    """The whole text, with every line ending in a line feed."""
+    with opened(path) as file:
+        data = file.read() if isinstance(file, io.BufferedReader) else _unpack(file, path)
+    text = decode(data)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.rstrip("\x1a\0")  # DOS marks the end of a file
+
+
+def _unpack(file: IO[bytes], path: Path) -> bytearray:
+    data = bytearray()
+    while chunk := file.read(2**22):
+        data += chunk
+        if len(data) > MAX_UNPACKED_BYTES:
+            limit = f"{MAX_UNPACKED_BYTES // 2**20} MB"
+            raise Unreadable(path, f"it unpacks to more than {limit}. Unpack it yourself first.")
+    return data
+
+
+def decode(data: bytes | bytearray) -> str:
+    """Unicode in any of its encodings, else the code page that the file declares or fits best."""
+    with suppress(UnicodeError):
+        return data.decode(json.detect_encoding(bytes(data[:4]))).lstrip("\ufeff")
+    if declared := re.match(rb"\s*<\?xml[^>]*encoding=[\"']([\w-]+)", data):
+        with suppress(UnicodeError, LookupError):
+            return data.decode(declared[1].decode())
+
+    from charset_normalizer import from_bytes
+
+    words = re.findall(rb"[A-Za-z\x80-\xff]+", data[: 2**24])
+    sample = b" ".join(dict.fromkeys(bytes(word) for word in words if not word.isascii()))
+    # Latin words hold few accents, which is too little for statistics to tell code pages apart.
+    mostly_latin = len(re.findall(rb"[\x80-\xff]{3}", sample)) * 10 <= sample.count(b" ")
+    best = None if mostly_latin else from_bytes(sample, cp_isolation=_CODE_PAGES).best()
+    return data.decode(best.encoding if best else "cp1252", errors="replace")
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The numbered lines that are neither blank nor a # comment, stripped."""
+    lines = enumerate((line.strip() for line in read_text(path).split("\n")), start=1)
+    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """JSON with every key in lower case."""
+    lower_case_keys: set[str] = set()
+
+    def tidy(record: dict[str, Any]) -> dict[str, Any]:
+        if not record.keys() <= lower_case_keys:
+            record = {key.strip().lower(): value for key, value in record.items()}
+            lower_case_keys.update(record)
+        if "segmentation" in record and record.get("bbox"):
+            del record["segmentation"]  # outlines would take most of a COCO file's memory
+        return record
+
+    try:
+        return json.loads(text, object_hook=tidy, strict=False)
+    except json.JSONDecodeError as error:
+        place = f"{path}, line {error.lineno + first_line - 1}, column {error.colno}"
+        raise Unreadable(place, f"malformed JSON ({error.msg}). Mend it there.") from None
+    except RecursionError:
+        raise Unreadable(path, _TOO_DEEP) from None
+    except ValueError:
+        raise Unreadable(path, "a number has thousands of digits. Mend it.") from None
+
+
+def read_xml(path: Path) -> Element:
+    """The root element, with every tag in lower case and without its namespace."""
+    # The declaration may name an encoding that the text no longer has, or follow a blank line.
+    text = re.sub(r"\A(\s*)<\?xml[^>]*>", r"\1", read_text(path), flags=re.IGNORECASE)
+    try:
+        root: Element = ElementTree.fromstring(text)
+    except DefusedXmlException:
+        raise Unreadable(path, "XML entities are not allowed. Remove its DOCTYPE.") from None
+    except (ParseError, ValueError) as error:
+        raise Unreadable(path, f"malformed XML ({error}). Mend it there.") from None
+    level = [root]
+    for _ in range(MAX_XML_DEPTH):
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if not (level := [child for element in level for child in element]):
+            return root
+    raise Unreadable(path, _TOO_DEEP)
+
+
+def child(folder: Path, *names: str) -> Path | None:
+    """What lies at `folder/names...`, in any letter case."""
+    for name in names:
+        try:
+            matches = [folder / name]
+            if not matches[0].exists():
+                matches = [path for path in folder.iterdir() if path.name.lower() == name.lower()]
+        except (OSError, ValueError):
+            return None
+        if not matches:
+            return None
+        folder = min(matches)
+    return folder
+
+
+@contextmanager
+def writing(out: Path) -> Iterator[IO[str]]:
+    """Write UTF-8 text, compressed as the name says. `out` appears complete or not at all."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    partial = out.with_name(f".{uuid.uuid4().hex}.partial")
+    opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(out.suffix.lower(), open)
+    try:
+        with opener(partial, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+        partial.replace(out)
+    except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(out)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)

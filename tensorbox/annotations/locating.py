@@ -1,0 +1,134 @@
+"""Find the image that a label file names, after a move, a rename or a change of system."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from urllib.parse import unquote
+
+from tensorbox.annotations.problems import BadValue
+from tensorbox.annotations.splits import split_named
+from tensorbox.images import IMAGE_SUFFIXES, walk_files
+
+_LABEL_FOLDER = re.compile(
+    r"(.*[-_ ])?(ann(o|ot|otation)?|label|xml|json|csv|gt)s?([-_ ].*)?", re.I
+)
+_IMAGE_FOLDER = re.compile(r"(.*[-_ ]|jpe?g|png)?(image|img|frame|photo)s?\d*([-_ ].*)?", re.I)
+_SEARCH_DEPTH = 4
+_SEARCH_FILES = (
+    2_000_000  # labels may lie in a home folder, which is not worth searching to its end
+)
+
+
+def fold(name: str) -> str:
+    """A name without what differs between systems: letter case and composed accents."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def stem_of(name: str) -> str:
+    """A folded file name without its image extensions. Other dots are part of the name."""
+    stem = fold(name)
+    while (dot := stem.rfind(".")) > 0 and stem[dot:] in IMAGE_SUFFIXES:
+        stem = stem[:dot]
+    return stem
+
+
+def parts_of(name: str) -> list[str]:
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+
+
+def shared_tail(parts: list[str], path: Path) -> int:
+    """How many of the folders that end a written path also end `path`."""
+    pairs = list(zip(reversed(parts[:-1]), reversed(path.parts[:-1]), strict=False))
+    return next((i for i, (a, b) in enumerate(pairs) if fold(a) != fold(b)), len(pairs))
+
+
+def as_written(name: str, folder: Path) -> Path:
+    """Where a name points if it is taken at its word."""
+    name = name.replace("\\", "/")
+    if os.name != "nt" and re.match(r"[A-Za-z]:/", name):
+        name = f"/{name}"
+    return Path(os.path.normpath(folder / name))
+
+
+def relative_name(path: Path, folder: Path) -> str:
+    """How a label file in the resolved `folder` names an image."""
+    try:
+        return os.path.relpath(path, folder).replace(os.sep, "/")
+    except ValueError:  # on another Windows drive
+        return path.as_posix()
+
+
+class ImageFinder:
+    """Searches near a label file. Each folder is listed once."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[Path, dict[str, list[Path]]] = {}
+        self._areas: dict[Path, list[list[Path]]] = {}
+
+    def find(self, name: str, folder: Path, split: str | None = None) -> Path | None:
+        """The image that labels in `folder` call `name`. Raises BadValue if two fit as well."""
+        direct = as_written(name, folder)
+        if os.path.isfile(direct):  # noqa: PTH113 (Path.is_file raises on overlong names)
+            return direct
+        if "://" in name or re.search("%[0-9A-F]{2}", name):
+            name = unquote(name.partition("?")[0] if "://" in name else name)
+        if not (parts := parts_of(name)):
+            return None
+        if len(parts) > 1:  # relative to where some script was run
+            for base in folder.parents[:3]:
+                if os.path.isfile(path := os.path.join(base, *parts)):  # noqa: PTH113, PTH118
+                    return Path(path)
+        stem = stem_of(parts[-1])
+        for roots in self._search_areas(folder):
+            if found := {path for root in roots for path in self._index(root).get(stem, ())}:
+                return _best(sorted(found), parts, folder, split)
+        return None
+
+    def _search_areas(self, folder: Path) -> list[list[Path]]:
+        """Groups of folders to search, nearest first."""
+        if folder not in self._areas:
+            areas = [[folder]]
+            for above in (folder, folder.parent):
+                if _LABEL_FOLDER.fullmatch(above.name):
+                    areas += [_image_folders(above.parent), [above.parent]]
+            self._areas[folder] = [*areas, _image_folders(folder.parent)]
+        return self._areas[folder]
+
+    def _index(self, root: Path) -> dict[str, list[Path]]:
+        if root not in self._indexes:
+            index = self._indexes[root] = defaultdict(list)
+            for path in islice(walk_files(root, _SEARCH_DEPTH), _SEARCH_FILES):
+                if path.suffix.lower() in IMAGE_SUFFIXES or not path.suffix:
+                    index[stem_of(path.name)].append(path)
+        return self._indexes[root]
+
+
+def _image_folders(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if _IMAGE_FOLDER.fullmatch(path.name))
+    except OSError:
+        return []
+
+
+def _best(found: list[Path], parts: list[str], folder: Path, split: str | None) -> Path:
+    def fit(path: Path) -> tuple[int, ...]:
+        return (
+            shared_tail(parts, path),
+            split is not None and split == split_named(path.parts[-4:-1]),
+            path.parent == folder or path.parent.name == folder.name,
+            fold(path.name) == fold(parts[-1]),
+            path.name == parts[-1],
+            path.parent.name.lower() == "jpegimages",  # VOC keeps masks under the same names
+        )
+
+    if len(found) > 1:
+        found = sorted(found, key=fit, reverse=True)
+        if fit(found[0]) == fit(found[1]):
+            raise BadValue(
+                f"'{'/'.join(parts)}' may be {found[0]} or {found[1]}. "
+                "Give its full path in the labels, or move one of the two away."
+            )
+    return found[0]

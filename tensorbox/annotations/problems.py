@@ -1,0 +1,37 @@
+"""What can be wrong with labels, and how it is told."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorbox.console import count, warn
+from tensorbox.errors import TensorBoxError
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    kind: str  # a noun phrase that can be counted: "empty box"
+    place: str  # the file and the place in it
+    message: str  # what is wrong, and the cure or what was done about it
+    fatal: bool
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}"
+
+
+class Unreadable(TensorBoxError):
+    """A whole file cannot be read."""
+
+    def __init__(self, place: object, message: str) -> None:
+        self.problem = Problem("unreadable label file", str(place), message, fatal=True)
+        super().__init__(str(self.problem))
+
+
+class BadValue(Exception):
+    """One value or row is wrong. Whoever catches it knows the place."""
+
+
+def warn_once_per_kind(problems: Sequence[Problem]) -> None:
+    for kind, number in Counter(problem.kind for problem in problems).items():
+        first = next(problem for problem in problems if problem.kind == kind)
+        warn(f"{count(number, kind)}{', the first' if number > 1 else ''} at {first}")

@@ -1,0 +1,197 @@
+"""Tell a label file's format from its content, and find the label files in a folder."""
+
+import re
+from collections import defaultdict
+from enum import Enum
+from pathlib import Path
+
+from tensorbox.annotations.files import decode, opened
+from tensorbox.annotations.problems import Unreadable
+from tensorbox.annotations.splits import split_named
+from tensorbox.annotations.values import is_number
+from tensorbox.images import IMAGE_SUFFIXES, walk_files
+
+_HEAD_BYTES = 2**16
+_FOLDER_DEPTH = 5
+_SUPPORTED = (
+    "TensorBox reads TensorBox JSON, .idl, .al, COCO, Pascal VOC, YOLO, MOT, CrowdHuman .odgt, "
+    "CSV and TFRecords"
+)
+
+
+class Kind(Enum):
+    """In a folder that holds several kinds, the first of these is read."""
+
+    YOLO_YAML = "YOLO"
+    DARKNET = "YOLO (Darknet)"
+    VOC = "Pascal VOC"
+    COCO = "COCO"
+    MOT = "MOT"
+    YOLO_LABELS = "YOLO labels"
+    TENSORBOX = "TensorBox JSON"
+    CROWDHUMAN = "CrowdHuman"
+    IDL = ".idl"
+    AL = ".al"
+    CSV = "CSV"
+    TFRECORD = "TFRecords"
+    IMAGE_LIST = "image list"
+
+
+_BY_SUFFIX = {
+    ".json": Kind.COCO,
+    ".odgt": Kind.CROWDHUMAN,
+    ".idl": Kind.IDL,
+    ".al": Kind.AL,
+    ".csv": Kind.CSV,
+    ".tsv": Kind.CSV,
+    ".yaml": Kind.YOLO_YAML,
+    ".yml": Kind.YOLO_YAML,
+    ".xml": Kind.VOC,
+}
+
+
+def recognise(file: Path) -> Kind:
+    """The kind of a file that the user named. Its extension counts only if its content does not."""
+    head = _head(file)
+    suffix = Path(re.sub(r"\.(gz|bz2)$", "", file.name.lower())).suffix
+    if suffix == ".pal":
+        raise Unreadable(file, "the .pal format is not supported. Use the .idl or .al file.")
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise Unreadable(file, "it is an archive or a workbook. Unpack it, or save it as CSV.")
+    if kind := _sniff(head):
+        return kind
+    text = _text(head)
+    if not text:
+        raise Unreadable(file, "the file is empty. Save the labels again.")
+    if text.startswith("[") and suffix in (".json", ".txt", ""):
+        return Kind.COCO if '"image_id"' in text else Kind.TENSORBOX
+    if suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[suffix]
+    if suffix == ".txt" and "\0" not in text:
+        return Kind.IMAGE_LIST
+    raise Unreadable(file, f"it is not in a known label format. {_SUPPORTED}.")
+
+
+def _head(file: Path) -> bytes:
+    with opened(file) as stream:
+        return stream.read(_HEAD_BYTES)
+
+
+def _text(head: bytes) -> str:
+    if len(head) == _HEAD_BYTES and b"\0" not in head:  # do not end within a character
+        head = head.rstrip(bytes(range(128, 256)))
+    return decode(head).replace("\r", "\n").strip()
+
+
+def _sniff(head: bytes) -> Kind | None:
+    if len(head) > 12 and head[4:8] == bytes(4) and any(head[:4]) and head[12] == 0x0A:
+        return Kind.TFRECORD  # a 64-bit length, a checksum, and an Example's first field
+    text = _text(head).lower()
+    if "\0" in text.rstrip("\0"):
+        return None
+    if text.startswith("<"):
+        root = re.search(r"<(?:\w+:)?(\w+)", re.sub(r"(?s)<!--.*?(-->|$)", "", text))
+        return {"annotation": Kind.VOC, "annotationlist": Kind.AL}.get(root[1] if root else "")
+    if text.startswith(("[", "{")):
+        if '"gtboxes"' in text:
+            return Kind.CROWDHUMAN
+        if '"rects"' in text or text.startswith("[") and '"image_path"' in text:
+            return Kind.TENSORBOX
+        if text.startswith("{") and re.search(r'"(images|annotations)"\s*:\s*\[', text):
+            return Kind.COCO
+        if text.startswith("{") and len(head) == _HEAD_BYTES and '"categories"' in text:
+            return Kind.COCO
+    lines = [line.strip() for line in text.split("\n", 2000)[:2000]]
+    return _sniff_lines([line[:1000] for line in lines if line and not line.startswith("#")])
+
+
+def _sniff_lines(lines: list[str]) -> Kind | None:
+    def some(pattern: str, among: int = 30) -> bool:
+        return any(re.match(pattern, line) for line in lines[:among])
+
+    if some(r'"[^"]*"\s*(:\s*[(;.]|:?$|[;.]$)', among=3) and not some(r'"[^"]*"\s*[,;\t]\s*\S'):
+        return Kind.IDL
+    if some(r"(train|val|valid)\s*=", 100) and some(r"(names|classes)\s*=", 100):
+        return Kind.DARKNET
+    if some(r"[\"']?(names|nc)[\"']?\s*:", 2000) and some(
+        r"[\"']?(train|val|test)[\"']?\s*:", 2000
+    ):
+        return Kind.YOLO_YAML
+    if some(r".*\b(bb_left|frame\W.*\b(track_?)?id\b)", among=5) and not some(r".*\.(jpe?g|png)"):
+        return Kind.MOT
+    if some(r".*(x[-_ ]?min|x1|left|bbox|x[-_ ]?cent|\bx\b).*[,;\t|]|.*[,;\t|]\W*bbox\b", among=10):
+        return Kind.CSV
+    for line in lines[:30]:
+        cells = [
+            cell.strip("\"' ") for cell in re.split(r"[;\t|]" if ";" in line else r"[,\t|]", line)
+        ]
+        cells, words = [cell for cell in cells if cell], line.split()
+        if len(words) >= 5 and all(map(is_number, words)) and not words[0].endswith(","):
+            is_mot = (
+                6 <= len(words) <= 10
+                and max(abs(float(w.replace(",", "."))) for w in words[2:6]) > 2
+            )
+            return Kind.MOT if is_mot else Kind.YOLO_LABELS
+        if len(cells) >= 5 and sum(map(is_number, cells)) >= 4:
+            return Kind.MOT if len(cells) >= 6 and all(map(is_number, cells)) else Kind.CSV
+    return None
+
+
+def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
+    """The label files of one kind in a folder, each with the split that its path speaks of."""
+    groups = defaultdict(list)
+    for file in walk_files(folder, _FOLDER_DEPTH):
+        if file.suffix.lower() not in IMAGE_SUFFIXES:
+            groups[file.parent, file.suffix.lower()].append(file)
+    found = defaultdict(list)
+    for (_, suffix), files in groups.items():
+        for kind, members in _kinds_of(files, suffix).items():
+            found[kind] += members
+    kind = next((kind for kind in Kind if kind in found), None)
+    if kind is None:
+        raise Unreadable(folder, f"found no labels in this folder. {_SUPPORTED}.")
+
+    def split_of(file: Path) -> str | None:
+        names = file.relative_to(folder).parts
+        if kind in (Kind.VOC, Kind.YOLO_LABELS):  # these files are named after their images
+            return split_named(names[:-1])
+        return split_named(names[:-1]) or split_named(names[-1:])
+
+    return kind, _chosen(kind, [(file, split_of(file)) for file in sorted(found[kind])])
+
+
+def _kinds_of(files: list[Path], suffix: str) -> dict[Kind, list[Path]]:
+    """Sort the files of one folder and extension by kind."""
+    kinds = defaultdict(list)
+    if suffix not in (*_BY_SUFFIX, ".txt", ".data", ".gz", ".bz2", "") and "record" not in suffix:
+        files = [file for file in files if re.search(r"(?i)\.tfrec|\d-of-\d", file.name)]
+    for file in filter(Path.is_file, files):
+        try:
+            kind = _sniff(_head(file))
+        except Unreadable:
+            kind = _BY_SUFFIX.get(suffix)  # its reader will say what is wrong
+        if kind is Kind.VOC or kind is Kind.YOLO_LABELS and suffix == ".txt":
+            return {kind: files}  # one file an image: a damaged one must not go unnoticed
+        if kind:
+            kinds[kind].append(file)
+    return kinds
+
+
+def _chosen(kind: Kind, files: list[tuple[Path, str | None]]) -> list[tuple[Path, str | None]]:
+    """Leave out what data sets keep beside their labels: captions, detections, all-in-one files."""
+    preferences = {
+        Kind.COCO: ["^instances", "^(?!captions|image_info)"],
+        Kind.MOT: [r"^gt\.txt$", r"^(?!det\.txt)"],
+        Kind.TENSORBOX: [r"^(?!predictions\.json)"],
+        Kind.YOLO_YAML: [r"^data(set)?\.ya?ml$"],
+    }
+    for pattern in preferences.get(kind, ()):
+        files = [each for each in files if re.search(pattern, each[0].name.lower())] or files
+    if kind in (Kind.VOC, Kind.YOLO_LABELS, Kind.MOT) or "train" not in {s for _, s in files}:
+        held_out = any(split in ("val", "test") for _, split in files)
+        has_train = any(split == "train" for _, split in files)
+        return [
+            (f, split or ("train" if held_out and not has_train else None)) for f, split in files
+        ]
+    parts = [(f, split) for f, split in files if split and "trainval" not in f.name.lower()]
+    return parts if any(s == "train" for _, s in parts) else [each for each in files if each[1]]

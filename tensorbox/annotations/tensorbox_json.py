@@ -1,0 +1,85 @@
+"""TensorBox JSON: `[{"image_path", "rects": [{"x1", "y1", "x2", "y2"}]}]`."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, UNNAMED, Annotation, Dataset
+from tensorbox.annotations.exporting import Box, boxes_of
+from tensorbox.annotations.files import parse_json, read_text, writing
+from tensorbox.annotations.locating import relative_name
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.values import corners, flag, number, text_of
+
+_CORNERS = ("x1", "y1", "x2", "y2")
+
+
+def read(file: Path, builder: Builder, split: str | None) -> None:
+    records = parse_json(read_text(file), file)
+    if isinstance(records, dict) and "image_path" in records:
+        records = [records]
+    if not isinstance(records, list):
+        raise Unreadable(file, 'TensorBox JSON must be a list: [{"image_path", "rects"}, ...].')
+    for index, record in enumerate(records, start=1):
+        origin = f"{file}, image {index}"
+        with builder.at(origin):
+            if not isinstance(record, dict) or "image_path" not in record:
+                raise BadValue('expected {"image_path": ..., "rects": [...]}.')
+            rects = record.get("rects")
+            if not isinstance(rects, list | None) or "rects" not in record and len(record) > 1:
+                raise BadValue('"rects" must be a list of boxes; [] if the image has none.')
+            name = text_of(record["image_path"], "image_path")
+            entry = builder.image(name, file, origin, f"{origin} ({name}), box", split)
+            for position, rect in enumerate(rects or (), start=1):
+                try:
+                    _read_rect(rect, position, entry, builder)
+                except BadValue as error:
+                    builder.fail(f"{entry.box_place} {position}", error)
+
+
+def _read_rect(rect: Any, position: int, entry: Entry, builder: Builder) -> None:
+    if not isinstance(rect, dict):
+        raise BadValue('expected {"x1": ..., "y1": ..., "x2": ..., "y2": ...}.')
+    score = rect.get("score")
+    builder.box(
+        entry,
+        position,
+        corners([rect.get(key) for key in _CORNERS], _CORNERS),
+        text_of(rect.get("label"), "label"),
+        flag(rect.get("ignore"), "ignore"),
+        NO_SCORE if score in (None, "") else number(score, "score"),
+    )
+
+
+def write(dataset: Dataset, out: Path) -> None:
+    write_tensorbox_json(dataset.annotations, dataset.classes, out)
+
+
+def write_tensorbox_json(
+    annotations: Iterable[Annotation], classes: Sequence[str], out: Path
+) -> None:
+    """Write images as they come, one a line, with paths relative to `out`."""
+    folder = Path(out).parent.resolve()
+    named = tuple(classes) != (UNNAMED,)
+
+    def rect(box: Box) -> dict[str, Any]:
+        result: dict[str, Any] = dict(zip(_CORNERS, box.corners, strict=True))
+        if box.score is not None:
+            result["score"] = box.score
+        if box.label != ANY_CLASS and (named or box.score is not None):
+            result["label"] = classes[box.label]
+        if box.ignore:
+            result["ignore"] = True
+        return result
+
+    with writing(Path(out)) as file:
+        file.write("[")
+        for index, annotation in enumerate(annotations):
+            record = {
+                "image_path": relative_name(annotation.path, folder),
+                "rects": [rect(box) for box in boxes_of(annotation)],
+            }
+            file.write((",\n" if index else "\n") + json.dumps(record))
+        file.write("\n]\n")

@@ -1,0 +1,131 @@
+"""Numbers, flags and names as people and spreadsheets write them."""
+
+import math
+import re
+import reprlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tensorbox.annotations.problems import BadValue
+from tensorbox.images import Size
+
+Corners = tuple[float, float, float, float]
+
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")  # 1,234 or 1.234.567
+_DECIMAL = re.compile(r"[-+]?[\d.,]*([.,])\d+([eE][-+]?\d+)?")
+_YES = frozenset({"1", "1.0", "1,0", "true", "t", "yes", "y", "x"})
+_NO = frozenset({"0", "0.0", "0,0", "-1", "false", "f", "no", "n", "", "none", "unspecified"})
+
+
+def number(value: Any, what: str, decimal_mark: str = "") -> float:
+    """`decimal_mark` is "." or "," where the file shows which it uses, and "?" where either fits."""
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise BadValue(f"{what} is missing. Add it, or remove the box.")
+    try:
+        if isinstance(value, str) and ("," in value or decimal_mark in (",", "?")):
+            result = _parse(value, what, decimal_mark)
+        else:
+            try:
+                result = float(value)
+            except ValueError:
+                result = _parse(value, what, decimal_mark)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if isinstance(value, bool) or not math.isfinite(result):
+        raise BadValue(f"{what} is {reprlib.repr(value)}. It must be a finite number.")
+    return result
+
+
+def _parse(value: str, what: str, decimal_mark: str) -> float:
+    text = unicodedata.normalize("NFKC", value).strip().replace("\N{MINUS SIGN}", "-")
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", text).removeprefix("'")
+    if grouped := _GROUPED.fullmatch(text):
+        mark = grouped[1]
+        if grouped[2] or decimal_mark == {".": ",", ",": "."}[mark]:
+            return float(text.replace(mark, ""))
+        if decimal_mark == "?" or (mark, decimal_mark) == (",", ""):
+            raise BadValue(
+                f"{what} is '{text}', which may be {text.replace(mark, '')} or a decimal "
+                "fraction. Save the numbers with a decimal point and no thousands separator."
+            )
+    if decimal := _DECIMAL.fullmatch(text):
+        text = text.replace("." if decimal[1] == "," else ",", "").replace(",", ".")
+    return float(text)
+
+
+def decimal_mark_of(cells: Iterable[str], otherwise: str = "") -> str:
+    """The decimal mark of the first cell that can be read in only one way."""
+    for cell in cells:
+        if (decimal := _DECIMAL.fullmatch(cell)) and not _GROUPED.fullmatch(cell):
+            return decimal[1]
+    return otherwise
+
+
+def is_number(text: str) -> bool:
+    try:
+        number(text, "", ".")
+    except BadValue:
+        return False
+    return True
+
+
+def whole_number(value: Any, what: str, decimal_mark: str = "") -> int:
+    result = number(value, what, decimal_mark)
+    if not result.is_integer():
+        raise BadValue(f"{what} is {result:g}. It must be a whole number.")
+    return int(result)
+
+
+def corners(values: Sequence[Any], names: Sequence[str], decimal_mark: str = "") -> Corners:
+    x1, y1, x2, y2 = (number(v, n, decimal_mark) for v, n in zip(values, names, strict=True))
+    return x1, y1, x2, y2
+
+
+def corners_of_xywh(box: Any, what: str, decimal_mark: str = "") -> Corners:
+    if not isinstance(box, list | tuple) or len(box) != 4:
+        raise BadValue(f"{what} is {reprlib.repr(box)}. It must be [x, y, width, height].")
+    x, y, width, height = box
+    if not type(x) is type(y) is type(width) is type(height) is float:  # else no need to convert
+        x, y, width, height = [number(value, what, decimal_mark) for value in box]
+    return x, y, x + width, y + height
+
+
+def stated_size(width: Any, height: Any, decimal_mark: str = "") -> Size | None:
+    """An image's size, or None: tools write 0 or nothing where they do not know it."""
+    try:
+        size = round(number(width, "", decimal_mark)), round(number(height, "", decimal_mark))
+    except BadValue:
+        return None
+    return size if min(size) > 0 else None
+
+
+def flag(value: Any, what: str) -> bool:
+    if not value:
+        return False
+    word = str(value).strip().lower()
+    if word not in _YES | _NO:
+        raise BadValue(f"{what} is {reprlib.repr(value)}. It must be 0 or 1.")
+    return word in _YES
+
+
+def text_of(value: Any, what: str) -> str:
+    """A name or an id, whether it was saved as text or as a number; empty where it is absent."""
+    if isinstance(value, str):
+        if (
+            "\0" in value
+            or not value.isascii()
+            and re.search("[\ud800-\udc7f\udd00-\udfff]", value)
+        ):
+            raise BadValue(f"{what} is {reprlib.repr(value)}. It must be plain text.")
+        return value.strip()
+    if isinstance(value, int | float):
+        return str(value).removesuffix(".0")
+    if value is not None:
+        raise BadValue(f"{what} is {reprlib.repr(value)}. It must be text.")
+    return ""
+
+
+def plain(value: float) -> int | float:
+    """A number to write: every digit that it has, and no '.0'."""
+    return int(value) if value.is_integer() else value

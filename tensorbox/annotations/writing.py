@@ -1,0 +1,124 @@
+"""Write a data set in any format, and say what that format cannot carry."""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tensorbox.annotations import coco, tensorbox_json, voc
+from tensorbox.annotations.dataset import UNNAMED, Annotation, Dataset
+from tensorbox.annotations.exporting import size_of
+from tensorbox.console import count, warn
+from tensorbox.errors import TensorBoxError, did_you_mean
+from tensorbox.images import is_litter, read_size
+
+
+@dataclass(frozen=True)
+class _Format:
+    title: str
+    write: Callable[[Dataset, Path], None]
+    carries: str  # which of: names, ignore, sizes, splits, frames
+    is_folder: bool = False
+
+
+_FORMATS = {
+    "tensorbox": _Format("TensorBox JSON", tensorbox_json.write, "names ignore"),
+    "coco": _Format("COCO", coco.write, "names ignore sizes"),
+    "voc": _Format("Pascal VOC", voc.write, "names ignore sizes splits", is_folder=True),
+}
+FORMATS = tuple(_FORMATS)
+
+
+def format_for(out: Path, format: str | None) -> str:
+    """The format of that name; without a name, the one that `out`'s extension alone stands for."""
+    if format is None:
+        extension = out.name.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")[2]
+        return extension if "." in out.name and extension in ("idl", "al", "csv") else "tensorbox"
+    name = {"json": "tensorbox"}.get(format.lower(), format.lower())
+    if name not in _FORMATS:
+        known = ", ".join(FORMATS)
+        raise TensorBoxError(
+            f"Unknown format '{format}'. Use {known}.{did_you_mean(name, FORMATS)}"
+        )
+    return name
+
+
+def write_dataset(dataset: Dataset, out: Path, format: str = "tensorbox") -> None:
+    """Write each image once. `out` is a folder for VOC and YOLO, and appears whole or not at all."""
+    out = Path(out)
+    chosen = _FORMATS[format_for(out, format)]
+    if lost := next((each for each in dataset.annotations if each.boxes_lost), None):
+        raise TensorBoxError(
+            f"{lost.origin}: its boxes are fractions of {lost.path}, which cannot be read. "
+            "Restore the image, or remove it from the labels."
+        )
+    dataset = replace(dataset, annotations=each_image_once(dataset))
+    if chosen.is_folder:
+        with _new_folder(out) as folder:
+            chosen.write(dataset, folder)
+    elif out.is_dir():
+        raise TensorBoxError(f"{out} is a folder, and {chosen.title} is one file. Name a file.")
+    else:
+        chosen.write(dataset, out)
+    for loss in _losses(dataset, chosen.carries.split()):
+        warn(f"{chosen.title} {loss}.")
+
+
+def each_image_once(dataset: Dataset) -> tuple[Annotation, ...]:
+    """An image that is in several splits stays in the first."""
+    first: dict[tuple[Path, int | None], Annotation] = {}
+    for annotation in dataset.annotations:
+        first.setdefault((annotation.path, annotation.frame), annotation)
+    return tuple(first.values())
+
+
+@contextmanager
+def _new_folder(out: Path) -> Iterator[Path]:
+    out = out.resolve()
+    if out.exists() and not (out.is_dir() and all(is_litter(p.name) for p in out.iterdir())):
+        raise TensorBoxError(f"{out} exists already. Name a new or empty folder.")
+    partial = (out if out.exists() else out.parent) / f".{uuid.uuid4().hex}.partial"
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if partial.parent == out:  # an existing folder may be someone's working directory
+            for path in list(partial.iterdir()):
+                path.rename(out / path.name)
+        else:
+            partial.rename(out)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _losses(dataset: Dataset, carries: list[str]) -> Iterator[str]:
+    images = dataset.annotations
+    if "names" not in carries and dataset.classes != (UNNAMED,) and not dataset.numbered:
+        numbers = ", ".join(f"{n} is '{name}'" for n, name in enumerate(dataset.classes, start=1))
+        if numbers:
+            yield f"cannot carry class names, only numbers: {numbers}"
+    if "ignore" not in carries and (regions := sum(int(each.ignore.sum()) for each in images)):
+        yield f"cannot carry ignore regions: left out {count(regions, 'box')}"
+    if "splits" not in carries and len({each.split for each in images}) > 1:
+        yield "cannot carry splits: all are in one file. To keep them apart, convert each alone"
+    if "frames" not in carries and (frames := sum(each.frame is not None for each in images)):
+        yield f"cannot carry frame numbers: lost those of {count(frames, 'image')}"
+    if "sizes" in carries:
+        if unknown := sum(size_of(each) is None for each in images):
+            yield f"states image sizes, which are unknown for {count(unknown, 'missing image')}"
+    elif sideways := sum(map(_is_labelled_unrotated, images)):
+        yield (
+            f"cannot carry image sizes, which show that the boxes of {count(sideways, 'image')} "
+            "ignore the EXIF rotation. Remove those images' EXIF tags, or write COCO or VOC"
+        )
+
+
+def _is_labelled_unrotated(annotation: Annotation) -> bool:
+    if annotation.size is None or annotation.scores is not None:
+        return False
+    try:
+        upright = read_size(annotation.path)
+        return upright != annotation.size and upright != read_size(annotation.path, annotation.size)
+    except TensorBoxError:
+        return False
