@@ -1,0 +1,108 @@
+"""The rule of `stitching` in NumPy, for tiles and for LiteRT files."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorbox import boxes as geometry
+
+LEAST_SCORE = 0.001
+
+
+class Found(NamedTuple):
+    boxes: np.ndarray  # [n, 4]
+    scores: np.ndarray  # [n]
+    labels: np.ndarray  # [n]
+
+    def take(self, index: np.ndarray | slice) -> "Found":
+        return Found(self.boxes[index], self.scores[index], self.labels[index])
+
+
+def candidate_limit(max_boxes: int) -> int:
+    """How many of the best candidates are stitched. Many cells see each object."""
+    return max(8192, 16 * max_boxes)
+
+
+def stitch(
+    boxes: np.ndarray,  # [cells, rnn_len, 4]
+    scores: np.ndarray,  # [cells, rnn_len, classes]
+    tau: float,
+    average: bool,
+    max_boxes: int,
+) -> Found:
+    """The same as `stitching.stitch`."""
+    with np.errstate(invalid="ignore"):
+        sides = geometry.sizes(boxes)
+    sound = ((sides > 0) & (sides < 1e9)).all(axis=-1, keepdims=True)
+    cell, step, label = np.nonzero(sound & (scores >= LEAST_SCORE))
+    found = Found(boxes[cell, step], scores[cell, step, label], label)
+    best = np.argsort(-found.scores, kind="stable")[: candidate_limit(max_boxes)]
+    return merge(found.take(best), cell[best], tau, average).take(slice(max_boxes))
+
+
+def merge(found: Found, sources: np.ndarray, tau: float, average: bool) -> Found:
+    """One box per object, best first. `sources` [n] says which cell or tile each box came from.
+
+    A kept box cancels, in each other source, the one box of its class that overlaps it most.
+    """
+    order = np.argsort(-found.scores, kind="stable")
+    (boxes, scores, labels), sources = found.take(order), sources[order]
+    strong, weak = near_pairs(boxes, labels, tau)
+    shared = geometry.areas(_common(boxes[strong], boxes[weak]))
+    areas = geometry.areas(boxes)
+    overlap = shared / (areas[strong] + areas[weak] - shared)
+    pairs = np.flatnonzero((overlap > tau) & (sources[strong] != sources[weak]))
+    pairs = pairs[np.lexsort((weak[pairs], -overlap[pairs], strong[pairs]))]
+    bounds = np.searchsorted(strong[pairs], np.arange(len(boxes) + 1)).tolist()
+    rivals, source = weak[pairs], sources.tolist()
+
+    owners = list(range(len(boxes)))
+    for box in range(len(boxes)):
+        if owners[box] == box:
+            served = set()
+            for rival in rivals[bounds[box] : bounds[box + 1]].tolist():
+                if owners[rival] == rival and source[rival] not in served:
+                    owners[rival] = box
+                    served.add(source[rival])
+
+    owner = np.array(owners, int)
+    kept = np.flatnonzero(owner == np.arange(len(boxes)))
+    result = boxes[kept]
+    if average:
+        pull = np.zeros_like(boxes)
+        np.add.at(pull, owner, (boxes - boxes[owner]) * scores[:, None])
+        result += pull[kept] / np.bincount(owner, scores)[kept, None]
+    return Found(result, scores[kept], labels[kept])
+
+
+def near_pairs(boxes: np.ndarray, labels: np.ndarray, tau: float) -> tuple[np.ndarray, np.ndarray]:
+    """The lower and higher index of pairs of one class, among them all with IoU above `tau`.
+
+    The sweep is explained at `stitching._near_pairs`. A pair may be listed more than once.
+    """
+    if not len(boxes):
+        return np.zeros(0, int), np.zeros(0, int)
+    x1, y1 = boxes[:, :2].T.astype(float)
+    width, height = geometry.sizes(boxes.astype(float)).T * (1 - tau + 1e-4)
+    top, bottom = np.floor([y1, y1 + height] / (2 * height.mean() + 1e-9))
+    box, step = _expand((bottom - top).astype(int) + 1)
+    band = (top + labels * (bottom.max() - top.min() + 1))[box] + step
+    start = x1[box] + band * ((x1 + width).max() - x1.min() + 1)
+    order = np.argsort(start)
+    box, start = box[order], start[order]
+    entry, later = _expand(
+        np.searchsorted(start, start + width[box], "right") - np.arange(len(box)) - 1
+    )
+    first, second = box[entry], box[entry + 1 + later]
+    return np.minimum(first, second), np.maximum(first, second)
+
+
+def _common(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.hstack(
+        [np.maximum(first[:, :2], second[:, :2]), np.minimum(first[:, 2:], second[:, 2:])]
+    )
+
+
+def _expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    group = np.repeat(np.arange(len(counts)), counts)
+    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]

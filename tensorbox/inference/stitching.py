@@ -1,0 +1,147 @@
+"""From every cell's candidates to one box per object, in graph operations.
+
+Each class is stitched alone. Candidates are decided once, by falling score. One that has not been
+cancelled is kept, and cancels in each *other* cell the one undecided box that overlaps it most, if
+their IoU is above `tau`. So two objects that one cell tells apart both survive, however much they
+overlap. `merging.stitch` is the same rule as a plain loop.
+
+A graph loop with one turn for each box is slow. Here the overlapping pairs are listed first, and
+all decisions are then revised together until none changes, which takes a few turns.
+"""
+
+from tensorbox.inference.merging import LEAST_SCORE, candidate_limit
+from tensorbox.runtime import tf
+
+
+def stitch(
+    boxes: tf.Tensor,  # [cells, rnn_len, 4]
+    scores: tf.Tensor,  # [cells, rnn_len, classes]
+    tau: float,
+    average: bool,
+    max_boxes: int,
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Boxes [n, 4], scores [n] and int32 labels [n], best first."""
+    _, rnn_len, classes = scores.shape
+    sides = boxes[..., 2:] - boxes[..., :2]
+    sound = tf.reduce_all((sides > 0) & (sides < 1e9), axis=-1, keepdims=True)  # NaN is neither
+    flat_scores = tf.reshape(scores, [-1])
+    index = _true_at(tf.reshape(sound & (scores >= LEAST_SCORE), [-1]))
+    count = tf.minimum(tf.size(index), candidate_limit(max_boxes))
+    scores, order = tf.math.top_k(tf.gather(flat_scores, index), count)
+    index = tf.gather(index, order)  # from here on, a candidate is known by its rank
+    slot = index // classes
+    cell, labels = slot // rnn_len, index - slot * classes
+    boxes = tf.gather(tf.reshape(boxes, [-1, 4]), slot)
+
+    # The candidates of each one's cell and class; `count` stands for a slot that has none.
+    rank = tf.range(count)
+    rank_at = count + tf.math.unsorted_segment_sum(rank - count, index, tf.size(flat_scores))
+    slots = cell[:, None] * rnn_len + tf.range(rnn_len)
+    cell_mates = tf.gather(rank_at, slots * classes + labels[:, None])  # [candidates, rnn_len]
+
+    strong, weak = _near_pairs(boxes, labels, tau)
+    overlap = _iou(tf.gather(boxes, strong), tf.gather(boxes, weak))
+    apart = tf.not_equal(tf.gather(cell, strong), tf.gather(cell, weak))
+    pairs = _true_at((overlap > tau) & apart)
+    strong, rivals = tf.gather(strong, pairs), tf.gather(cell_mates, tf.gather(weak, pairs))
+    owner = _settle(boxes, strong, rivals, tau)
+
+    kept = _true_at(tf.equal(owner, rank))[:max_boxes]
+    result = tf.gather(boxes, kept)
+    if average:
+        pull = (boxes - tf.gather(boxes, owner)) * scores[:, None]
+        pull = tf.gather(tf.math.unsorted_segment_sum(pull, owner, count), kept)
+        result += (
+            pull / tf.gather(tf.math.unsorted_segment_sum(scores, owner, count), kept)[:, None]
+        )
+    return result, tf.gather(scores, kept), tf.gather(labels, kept)
+
+
+def _settle(boxes: tf.Tensor, strong: tf.Tensor, rivals: tf.Tensor, tau: float) -> tf.Tensor:
+    """For each candidate, the kept one that cancels it, or itself.
+
+    `strong` [pairs], if kept, cancels one of `rivals` [pairs, rnn_len]. A decision depends only on
+    those about stronger candidates, so the revisions end, and at the one answer.
+    """
+    count = tf.shape(boxes)[0]
+    rank = tf.range(count)
+    boxes = tf.concat([boxes, tf.zeros([1, 4])], 0)  # an empty slot overlaps nothing
+
+    def revise(owner: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        active = _true_at(tf.gather(tf.equal(owner, rank), strong))
+        keeper, choices = tf.gather(strong, active), tf.gather(rivals, active)
+        if rivals.shape[1] > 1:
+            overlap = _iou(tf.gather(boxes, keeper)[:, None], tf.gather(boxes, choices))
+            undecided = tf.gather(tf.concat([owner, [-1]], 0), choices) >= keeper[:, None]
+            overlap *= tf.cast(undecided, tf.float32)
+            best = tf.argmax(overlap, axis=1, output_type=tf.int32)
+            found = _true_at(tf.reduce_max(overlap, axis=1) > tau)
+            keeper, chosen = (
+                tf.gather(keeper, found),
+                found * rivals.shape[1] + tf.gather(best, found),
+            )
+            choices = tf.gather(tf.reshape(choices, [-1]), chosen)
+        first = tf.math.unsorted_segment_min(keeper, tf.reshape(choices, [-1]), count)
+        revised = tf.minimum(first, rank)
+        return revised, tf.reduce_any(tf.not_equal(revised, owner))
+
+    # Any start ends at the same answer. This one keeps only those that nothing can cancel.
+    threatened = tf.math.unsorted_segment_min(
+        tf.reshape(strong[:, None] + tf.zeros_like(rivals), [-1]),
+        tf.reshape(rivals, [-1]),
+        count + 1,
+    )
+    owner, _ = tf.while_loop(
+        lambda _, changed: changed,
+        revise,
+        (tf.minimum(threatened[:-1], rank), count > 0),
+        shape_invariants=(tf.TensorShape([None]), tf.TensorShape([])),
+    )
+    return owner
+
+
+def _near_pairs(boxes: tf.Tensor, labels: tf.Tensor, tau: float) -> tuple[tf.Tensor, tf.Tensor]:
+    """The lower and higher index of pairs of one class, among them all with IoU above `tau`.
+
+    Such boxes still meet when each loses the share `tau` of its width and height. These cores are
+    put into horizontal bands, and the bands are laid end to end and swept from left to right.
+    """
+    x1, y1, x2, y2 = tf.unstack(tf.cast(boxes, tf.float64), 4, axis=1)
+    width, height = (x2 - x1) * (1 - tau + 1e-4), (y2 - y1) * (1 - tau + 1e-4)
+    zero = tf.zeros([1], tf.float64)  # keeps the reductions finite when there are no boxes
+    band_height = 2 * tf.reduce_mean(tf.concat([height, zero + 1], 0))
+    top, bottom = tf.floor(y1 / band_height), tf.floor((y1 + height) / band_height)
+    box, step = _expand(tf.cast(bottom - top, tf.int32) + 1)  # one entry for each box and band
+
+    band_length = 2 * tf.reduce_max(tf.concat([tf.abs(x1) + width, zero], 0)) + 1
+    bands = 2 * tf.reduce_max(tf.concat([tf.abs(top), tf.abs(bottom), zero], 0)) + 1
+    start = x1 + (top + tf.cast(labels, tf.float64) * bands) * band_length
+    start = tf.gather(start, box) + tf.cast(step, tf.float64) * band_length
+    entries = tf.size(box)
+    _, events = tf.math.top_k(-tf.concat([start, start + tf.gather(width, box)], 0), 2 * entries)
+    opens = events < entries
+    opened = tf.math.unsorted_segment_sum(tf.cumsum(tf.cast(opens, tf.int32)), events, 2 * entries)
+    swept = tf.gather(box, tf.gather(events, _true_at(opens)))  # the boxes, as the sweep meets them
+
+    entry, later = _expand(opened[entries:] - opened[:entries])  # those that open while it is open
+    first, second = tf.gather(box, entry), tf.gather(swept, tf.gather(opened, entry) + later)
+    return tf.minimum(first, second), tf.maximum(first, second)
+
+
+def _expand(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Every `i` and `k < counts[i]`: [2, 0, 1] gives [0, 0, 2] and [0, 1, 0]."""
+    ends, total = tf.cumsum(counts), tf.reduce_sum(counts)
+    group = tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, total + 1))[:-1]
+    return group, tf.range(total) - tf.gather(ends - counts, group)
+
+
+def _iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    ax1, ay1, ax2, ay2 = tf.unstack(first, 4, axis=-1)
+    bx1, by1, bx2, by2 = tf.unstack(second, 4, axis=-1)
+    width = tf.nn.relu(tf.minimum(ax2, bx2) - tf.maximum(ax1, bx1))
+    shared = width * tf.nn.relu(tf.minimum(ay2, by2) - tf.maximum(ay1, by1))
+    return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared)
+
+
+def _true_at(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
