@@ -1,7 +1,6 @@
 """What is wrong with labels that could be read: their boxes, their classes and their splits."""
 
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -40,22 +39,22 @@ def box_problems(dataset: Dataset) -> Iterator[Problem]:
         image = f"the {size[0]}x{size[1]} image" if size else "the image"
         if gone[row]:
             remark = f"lies wholly outside {image}. Check that these are this image's labels."
-            yield problem("boxes wholly outside their image", row, remark)
+            yield problem("off-image box", row, remark)
         else:
             remark = f"reaches outside {image}. It is clipped, for training only."
-            yield problem("boxes that reach outside their image", row, remark)
+            yield problem("overhanging box", row, remark)
 
     for row in np.flatnonzero(sizes(table.boxes).max(axis=1) < _TINY_PX):
         remark = "is too small to see. Remove it if it is a stray click; coordinates are in pixels."
-        yield problem(f"boxes under {_TINY_PX} pixels", row, remark)
+        yield problem("tiny box", row, remark)
 
     first, second = table.overlapping_pairs(_DUPLICATE_IOU).T
     same = table.labels[first] == table.labels[second]
     for row in np.unique(second[same]):
-        yield problem("duplicate boxes", row, "repeats an earlier one. Remove one of the two.")
+        yield problem("duplicate box", row, "repeats an earlier one. Remove one of the two.")
     for row in np.unique(second[~same]):
         remark = "repeats a box of another class. Remove one, unless the object is both."
-        yield problem("boxes labelled with two classes", row, remark)
+        yield problem("doubly labelled box", row, remark)
 
 
 def class_counts(*datasets: Dataset) -> Counter[str]:
@@ -78,7 +77,7 @@ def slip_problems(*datasets: Dataset) -> Iterator[Problem]:
             if plain[name] == plain[meant] or (rare and _one_slip(plain[name], plain[meant])):
                 rename = f"data.rename={json.dumps({name: meant}, ensure_ascii=False)}"
                 yield Problem(
-                    "classes that look like a typing slip",
+                    "suspected typing slip",
                     _first_use(name, datasets),
                     f"'{name}' ({count(counts[name], 'box')}) is very like '{meant}' "
                     f"({count(counts[meant], 'box')}). If they are one class, use "
@@ -92,7 +91,7 @@ def _one_slip(name: str, meant: str) -> bool:
     """Whether one letter is missing, added, wrong or swapped with the next."""
     if abs(len(name) - len(meant)) > 1 or min(len(name), len(meant)) < 3:
         return False
-    start = len(os.path.commonprefix([name, meant]))
+    start = [*map(str.__eq__, name, meant), False].index(False)
     a, b = name[start:], meant[start:]
     if a[:1].isdigit() and b[:1].isdigit():
         return False  # numbered classes
@@ -118,9 +117,13 @@ def leak_problems(
         path = annotation.path
         twin = path if path in paths else trained.get(digests.get(path, path))
         if twin:
-            fact = "is a training image too" if twin == path else f"is a copy of {twin}"
+            fact = (
+                "is in both the training and the test set"
+                if twin == path
+                else f"is a copy of the training image {twin}"
+            )
             yield Problem(
-                "images in both the training and the test set",
+                "leaked test image",
                 annotation.origin or str(test.source),
                 f"{path} {fact}, so scores will look too good. Remove it from one set.",
                 False,

@@ -62,7 +62,7 @@ def _generate(folder: Path) -> None:
                 for fruit in heap
             ]
             records.append({"image_path": name, "rects": rects})
-        (folder / f"{split}.json").write_text(json.dumps(records, indent=1), encoding="utf-8")
+        (folder / f"{split}.json").write_text(json.dumps(records), encoding="utf-8")
 
 
 def _noise(rng: np.random.Generator, size: tuple[int, int], across: int, down: int) -> np.ndarray:
@@ -155,14 +155,14 @@ def _heap(sprites: dict[str, list[np.ndarray]], rng: np.random.Generator) -> lis
     for _ in range(4 * wanted):
         label = _CLASSES[rng.integers(len(_CLASSES))]
         sprite = sprites[label][rng.integers(len(sprites[label]))]
-        side = np.clip(typical * rng.uniform(0.75, 1.25), *_SIDES)
+        side = min(max(typical * rng.uniform(0.75, 1.25), _SIDES[0]), _SIDES[1])
         height, width = (round(side * n / max(sprite.shape[:2])) for n in sprite.shape[:2])
         centre = rng.random(2) * (_WIDTH, _HEIGHT)
         if heap and rng.random() < 0.8:
             x1, y1, x2, y2 = heap[rng.integers(len(heap))].box
             step = (side + x2 - x1) * rng.uniform(0.25, 0.45) * np.exp(2j * np.pi * rng.random())
             centre = np.array([(x1 + x2) / 2 + step.real, (y1 + y2) / 2 + step.imag])
-        left, top = round(centre[0] - width / 2), round(centre[1] - height / 2)
+        left, top = int(centre[0] - width / 2), int(centre[1] - height / 2)
         if not (0 <= left <= _WIDTH - width and 0 <= top <= _HEIGHT - height):
             continue
 
@@ -189,12 +189,13 @@ def _painted(heap: list[_Placed], surface: np.ndarray, rng: np.random.Generator)
 
     for fruit in heap:
         x1, y1, x2, y2 = (edge + margin for edge in fruit.box)
-        alpha = fruit.sprite[..., 3:]
+        alpha = fruit.sprite[..., 3].copy()
         shadow = cv2.copyMakeBorder(alpha, 8, 8, 8, 8, cv2.BORDER_CONSTANT)
         shadow = cv2.blur(cv2.blur(shadow, (7, 7)), (7, 7))
-        canvas[y1 - 3 : y2 + 13, x1 - 4 : x2 + 12] *= (1 - 0.55 * shadow)[..., None]
-        canvas[y1:y2, x1:x2] *= 1 - alpha
-        canvas[y1:y2, x1:x2] += fruit.sprite[..., :3] * float(255 * rng.uniform(0.88, 1.05))
+        canvas[y1 - 3 : y2 + 13, x1 - 4 : x2 + 12] *= cv2.merge([1 - 0.55 * shadow] * 3)
+        canvas[y1:y2, x1:x2] *= cv2.merge([1 - alpha] * 3)
+        rgb = cv2.cvtColor(fruit.sprite, cv2.COLOR_RGBA2RGB)
+        canvas[y1:y2, x1:x2] += rgb * float(255 * rng.uniform(0.88, 1.05))
 
     lamp = cv2.resize(1 + 0.07 * rng.standard_normal((2, 3, 1), np.float32), (_WIDTH, _HEIGHT))
     picture = canvas[margin:-margin, margin:-margin]

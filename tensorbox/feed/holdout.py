@@ -9,28 +9,28 @@ from pathlib import Path
 import numpy as np
 
 from tensorbox.annotations import Annotation, Dataset
+from tensorbox.feed.image_check import without
 
 HELD_OUT_FILE = "held_out.json"  # in the run folder
 
 
+def is_held_out(dataset: Dataset) -> bool:
+    return dataset.source.name == HELD_OUT_FILE
+
+
 def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset] | None:
     """A training and a test part that both have objects, or nothing where there are too few."""
-    paths = dict.fromkeys(a.path for a in dataset.annotations)
+    paths = list(dict.fromkeys(a.path for a in dataset.annotations))
     with_objects = {a.path for a in dataset.annotations if not a.ignore.all()}
     if share == 0 or len(with_objects) < 2:
         return None
-    in_order = list(paths)
-    shuffled = [in_order[index] for index in np.random.default_rng(seed).permutation(len(paths))]
+    shuffled = [paths[index] for index in np.random.default_rng(seed).permutation(len(paths))]
     positives = [path for path in shuffled if path in with_objects]
     negatives = [path for path in shuffled if path not in with_objects]
     wanted = round(share * len(paths))
     held = positives[: np.clip(round(share * len(positives)), 1, len(positives) - 1)]
     held += negatives[: max(wanted - len(held), 0)]
-    chosen = set(held)
-    return (
-        _with(dataset, [a for a in dataset.annotations if a.path not in chosen]),
-        _with(dataset, [a for a in dataset.annotations if a.path in chosen]),
-    )
+    return without(dataset, set(held)), without(dataset, set(paths) - set(held))
 
 
 def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Dataset]:
@@ -46,9 +46,7 @@ def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Datase
             test.append(replace(old, size=by_path[old.path].size))
         else:
             test.append(_moved(old.path, by_name[old.path.name]) or old)
-    held = {annotation.path for annotation in test}
-    train = [annotation for annotation in dataset.annotations if annotation.path not in held]
-    return _with(dataset, train), _with(recorded, test)
+    return without(dataset, {a.path for a in test}), replace(recorded, annotations=tuple(test))
 
 
 def _moved(old: Path, namesakes: Sequence[Annotation]) -> Annotation | None:
@@ -63,7 +61,3 @@ def _moved(old: Path, namesakes: Sequence[Annotation]) -> Annotation | None:
     if new and old.is_file() and new.path.is_file():
         return new if filecmp.cmp(old, new.path, shallow=False) else None
     return new
-
-
-def _with(dataset: Dataset, annotations: Sequence[Annotation]) -> Dataset:
-    return replace(dataset, annotations=tuple(annotations))

@@ -28,18 +28,19 @@ class CheckedImages:
     unreadable: set[Path]
     digests: dict[Path, bytes]  # of the files that were decoded
 
-    def readable(self) -> Dataset:
-        kept = (a for a in self.dataset.annotations if a.path not in self.unreadable)
-        return replace(self.dataset, annotations=tuple(kept)) if self.unreadable else self.dataset
+
+def without(dataset: Dataset, paths: set[Path]) -> Dataset:
+    kept = (annotation for annotation in dataset.annotations if annotation.path not in paths)
+    return replace(dataset, annotations=tuple(kept)) if paths else dataset
 
 
 def check_images(dataset: Dataset, skip_bad: bool, sample_seed: int | None = None) -> CheckedImages:
     """Decode every image or, given a seed, look for every file and open a sample of them."""
     annotations = list(dataset.annotations)
     failures = {
-        index: f"{annotation.path}: no such image."
+        index: f"{annotation.path}: the image is missing. Check its path."
         for index, annotation in enumerate(annotations)
-        if not os.path.isfile(annotation.path)  # noqa: PTH113 (it never raises, and is faster)
+        if not os.path.isfile(annotation.path)  # noqa: PTH113 (unlike Path's, it never raises)
     }
     missing = set(failures)
     chosen = [index for index in range(len(annotations)) if index not in missing]
@@ -67,7 +68,7 @@ def check_images(dataset: Dataset, skip_bad: bool, sample_seed: int | None = Non
     cure = "" if skip_bad else " To leave such images out, use --set data.skip_bad_images=true."
     problems = [
         Problem(
-            "missing images" if index in missing else "unreadable images",
+            "missing image" if index in missing else "unreadable image",
             annotations[index].origin or str(dataset.source),
             message + (" It is left out." if skip_bad else cure),
             not skip_bad,
@@ -127,7 +128,7 @@ def _wrong_sizes(stated: Sequence[Annotation], true: Sequence[Annotation]) -> It
     for labelled, found in zip(stated, true, strict=True):
         if labelled.size and found.size and labelled.size != found.size:
             yield Problem(
-                "images whose size is not the one in the labels",
+                "wrong image size",
                 labelled.origin or str(labelled.path),
                 f"the labels say {labelled.size[0]}x{labelled.size[1]}, but {labelled.path.name} "
                 f"is {found.size[0]}x{found.size[1]}. If it was resized after labelling, its "

@@ -1,7 +1,6 @@
 """From the `data` keys to a checked training set and test set."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,11 +13,12 @@ from tensorbox.annotations import (
     used_classes,
     with_classes,
 )
+from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import command_line, count, say, warn
 from tensorbox.errors import TensorBoxError, did_you_mean
-from tensorbox.feed.check import box_problems, class_counts, leak_problems, slip_problems
-from tensorbox.feed.holdout import HELD_OUT_FILE, hold_out, hold_out_again
-from tensorbox.feed.image_check import check_images
+from tensorbox.feed.check import box_problems, leak_problems, slip_problems
+from tensorbox.feed.holdout import hold_out, hold_out_again, is_held_out
+from tensorbox.feed.image_check import check_images, without
 from tensorbox.hypes import Hypes
 from tensorbox.hypes.settings import Data
 
@@ -37,22 +37,23 @@ def load_splits(hypes: Hypes) -> Splits:
     data, seed = hypes.data, hypes.solver.rnd_seed
     problems: list[Problem] = []
     train, test = select_sets(data, *read_sources(data), problems)
-    _require_boxes(train, data)
 
     # The whole training set is checked before any of it is held out, so that a resumed run
     # opens the same sample and skips the same images.
     images = check_images(train, data.skip_bad_images, seed)
-    train, digests = images.readable(), images.digests
+    train, digests = without(images.dataset, images.unreadable), images.digests
     problems += [*images.problems, *box_problems(train)]
     if test is not None:
-        if _is_held_out(test):
+        if is_held_out(test):
             train, test = hold_out_again(train, test)
         images = check_images(test, data.skip_bad_images, seed)
-        test, digests = images.readable(), digests | images.digests
+        test, digests = without(images.dataset, images.unreadable), digests | images.digests
         problems += images.problems
-        if not _is_held_out(test):
+        if not is_held_out(test):
             problems += [*box_problems(test), *leak_problems(train, test, digests)]
-    _report(problems, data)
+    problems = list(dict.fromkeys(problems))  # an image in both sets was checked twice
+    _raise_first_error(problems, data)
+    warn_once_per_kind(problems)
     _require_boxes(train, data)
 
     if test is not None:
@@ -94,56 +95,51 @@ def select_sets(
         test = split_of(test_source, "test") or test_source
     elif train is not None:
         test = split_of(source, "test")
-    train = _prepared(train or source, data)
-    if test is not None and not _is_held_out(test):
-        test = _prepared(test, data)
-
-    sets = [train] if test is None else [train, test]
-    problems += slip_problems(*sets)
-    classes = tuple(data.classes or used_classes(train))
-    if not classes:
-        return train, test
-    chosen = [with_classes(dataset, classes) for dataset in sets]
-    problems += _unlearned_classes(data, sets, chosen)
-    return chosen[0], None if test is None else chosen[1]
-
-
-def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
-    """Problems in groups of one kind, errors first."""
-    groups = defaultdict(list)
-    for problem in dict.fromkeys(problems):  # an image in both sets is checked twice
-        groups[problem.fatal, problem.kind].append(problem)
-    return sorted(groups.values(), key=lambda group: not group[0].fatal)
-
-
-def _is_held_out(dataset: Dataset) -> bool:
-    return dataset.source.name == HELD_OUT_FILE
-
-
-def _prepared(dataset: Dataset, data: Data) -> Dataset:
+    sets = [train or source] if test is None else [train or source, test]
     if data.truncate_data:
-        dataset = replace(dataset, annotations=dataset.annotations[:_TRUNCATED])
-    return renamed(dataset, data.rename) if data.rename else dataset
+        sets = [replace(each, annotations=each.annotations[:_TRUNCATED]) for each in sets]
+    fresh = 1 if test is not None and is_held_out(test) else 2  # that was written after renaming
+    sets[:fresh] = _renamed(sets[:fresh], data.rename)
+    problems += slip_problems(*sets[:fresh])
+
+    if classes := data.classes or used_classes(sets[0]):
+        given, sets = sets[0], [with_classes(dataset, classes) for dataset in sets]
+        problems += _unlearnable_classes(given, sets[0])
+    return sets[0], None if test is None else sets[1]
 
 
-def _unlearned_classes(
-    data: Data, given: list[Dataset], chosen: list[Dataset]
-) -> Iterator[Problem]:
-    learned = class_counts(chosen[0])
-    for name in data.classes:
+def _renamed(sets: list[Dataset], mapping: Mapping[str, str]) -> list[Dataset]:
+    """A name need be in only one of the sets."""
+    known = list(dict.fromkeys(name for dataset in sets for name in dataset.classes))
+    for name in mapping:
+        if name not in known:
+            hint = did_you_mean(name, known) or f" They have: {', '.join(known[:20]) or 'none'}."
+            raise TensorBoxError(
+                f"{sets[0].source}: data.rename names the class '{name}', but the labels do not "
+                f"have it.{hint}"
+            )
+    return [renamed_where_present(dataset, mapping) for dataset in sets]
+
+
+def renamed_where_present(dataset: Dataset, mapping: Mapping[str, str]) -> Dataset:
+    return renamed(dataset, {old: new for old, new in mapping.items() if old in dataset.classes})
+
+
+def _unlearnable_classes(given: Dataset, chosen: Dataset) -> Iterator[Problem]:
+    learned = used_classes(chosen)
+    for name in chosen.classes:
         if name not in learned:
-            hint = did_you_mean(name, used_classes(given[0])) or " It cannot be learned."
+            hint = did_you_mean(name, used_classes(given)) or " Label some, or do not list it."
             message = f"no training box is a '{name}', which data.classes lists.{hint}"
-            yield Problem("classes without training boxes", str(given[0].source), message, False)
-    if len(given) > 1 and not data.classes:
-        tested = class_counts(given[1])
-        if tested.total() > class_counts(chosen[1]).total():
-            for name in [name for name in tested if name not in learned]:
-                message = (
-                    f"'{name}' ({count(tested[name], 'box')}) is in no training image, and is "
-                    f"not scored.{did_you_mean(name, learned)} data.rename can merge classes."
-                )
-                yield Problem("classes in the test set only", str(given[1].source), message, False)
+            yield Problem("unlearnable class", str(given.source), message, False)
+
+
+def _raise_first_error(problems: list[Problem], data: Data) -> None:
+    errors = [problem for problem in problems if problem.fatal]
+    if len(errors) > 1:
+        raise TensorBoxError(f"{errors[0]} There are {len(errors):,} errors. {_see_check(data)}")
+    if errors:
+        raise TensorBoxError(str(errors[0]))
 
 
 def _require_boxes(train: Dataset, data: Data) -> None:
@@ -154,16 +150,6 @@ def _require_boxes(train: Dataset, data: Data) -> None:
             f"{count(len(train.annotations), 'usable image')}, so there is nothing to learn. "
             f"{_see_check(data)}"
         )
-
-
-def _report(problems: list[Problem], data: Data) -> None:
-    for first, *others in by_kind(problems):
-        if first.fatal:
-            more = sum(problem.fatal for problem in set(problems)) - 1
-            rest = f" There {'is' if more == 1 else 'are'} {more:,} more. {_see_check(data)}"
-            raise TensorBoxError(f"{first.place}: {first.message}{rest if more else ''}")
-        lead = "The first is in " if others else ""
-        warn(f"{first.kind}: {len(others) + 1:,}. {lead}{first.place}: {first.message}")
 
 
 def _see_check(data: Data) -> str:
