@@ -1,5 +1,7 @@
 """A backbone's starting weights."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.model.backbones import Backbone
-from tensorbox.model.pretrained import timm
+from tensorbox.model.pretrained import slim, timm
 
 
 def load_pretrained(backbone: Backbone, source: str | None) -> None:
@@ -17,8 +19,8 @@ def load_pretrained(backbone: Backbone, source: str | None) -> None:
     if source == "random":
         say(f"Backbone: {name}, from random weights.")
         return
-    path = _local_file(source) if source else timm.fetch(name)
-    values = timm.read(path, name)
+    path = _locate(name, source)
+    values = (slim if name in slim.PUBLISHED else timm).read(path, name)
     loaded = set()
 
     def read(variable: str, shape: Sequence[int]) -> np.ndarray:
@@ -37,11 +39,29 @@ def load_pretrained(backbone: Backbone, source: str | None) -> None:
     say(f"Backbone: {name}, {count(len(loaded), 'variable')} loaded from {source or 'ImageNet'}.")
 
 
-def _local_file(source: str) -> Path:
-    for path in (Path(source).expanduser(), Path("data") / source):
-        if path.is_file():
+def _locate(backbone: str, source: str | None) -> Path:
+    """Only a backbone's own published weights are downloaded: any other name fails at once."""
+    if backbone in slim.PUBLISHED:
+        published, _ = slim.PUBLISHED[backbone]
+        if not source or source == published:
+            return _local_file(published) or slim.fetch(backbone)
+    elif not source:
+        return timm.fetch(backbone)
+    path = _local_file(source)
+    if path is None:
+        raise TensorBoxError(
+            f"{source}: no such file here, in data/ or in {slim.cache_folder()}. Correct "
+            f"slim_ckpt, or set it to null for the published weights of {backbone}."
+        )
+    return path
+
+
+def _local_file(source: str) -> Path | None:
+    """A file, or the prefix of a V2 checkpoint, for which any one of its files may stand."""
+    prefix = Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", source)).expanduser()
+    beside_scripts = Path(__file__).parents[3] / "data"
+    for folder in (Path(), Path("data"), beside_scripts, slim.cache_folder()):
+        path = folder / prefix
+        if os.path.isfile(path) or os.path.isfile(f"{path}.index"):  # noqa: PTH113 (never raises)
             return path
-    raise TensorBoxError(
-        f"{source}: no such file here or in data/. Correct slim_ckpt, or set it to null for the "
-        "published weights."
-    )
+    return None
