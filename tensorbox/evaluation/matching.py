@@ -1,7 +1,7 @@
-"""Which prediction found which object, by COCO's rule.
+"""Which prediction found which object.
 
-Predictions choose by falling score, each taking the free object of its class that it overlaps
-most. So the matches above any score do not depend on the predictions below it.
+Predictions are taken by falling score, so whether one is right does not depend on those below it,
+and one matching serves every threshold.
 """
 
 from collections.abc import Iterator, Sequence
@@ -73,10 +73,10 @@ class Comparison:
             return np.array([*(classes.index(name) for name in own), ANY_CLASS])
 
         paired: Sequence[Annotation | None] = predictions.annotations
-        paths = [annotation.path for annotation in truth.annotations]
-        if paths != [annotation.path for annotation in predictions.annotations]:
-            by_path = {annotation.path: annotation for annotation in predictions.annotations}
-            paired = [by_path.get(path) for path in paths]
+        images = [(each.path, each.frame) for each in truth.annotations]
+        if images != [(each.path, each.frame) for each in predictions.annotations]:
+            by_image = {(each.path, each.frame): each for each in predictions.annotations}
+            paired = [by_image.get(image) for image in images]
 
         labelled = Boxes.gather(truth.annotations, labels(truth.classes))
         is_region = _joined([each.ignore for each in truth.annotations], bool)
@@ -86,7 +86,7 @@ class Comparison:
         found = found.select(areas(found.boxes) > 0)
         return cls(
             classes,
-            len(paths),
+            len(images),
             labelled.select(~is_region & (areas(labelled.boxes) > 0)),
             labelled.select(is_region),
             found.select(np.lexsort((-found.scores, found.images))),
@@ -108,7 +108,7 @@ class Overlaps:
 def overlaps(first: Boxes, second: Boxes, image_count: int, least_iou: float) -> Overlaps:
     """Every pair with at least this IoU, whatever their classes."""
     rows, columns, values = [], [], []
-    for ours, theirs in _blocks(first, second, image_count):
+    for ours, theirs in blocks(first, second, image_count):
         table = ious(first.boxes[ours], second.boxes[theirs])
         row, column = np.nonzero(table >= _reachable(least_iou))
         rows.append(row + ours.start)
@@ -126,7 +126,10 @@ def possible_matches(comparison: Comparison, least_iou: float) -> Overlaps:
 
 
 def match(comparison: Comparison, iou_thresholds: Sequence[float]) -> np.ndarray:
-    """For each threshold and prediction, the index of its object, NO_MATCH or IGNORED."""
+    """COCO's rule: a prediction takes the free object of its class that it overlaps most.
+
+    Gives, for each threshold and prediction, the index of its object, NO_MATCH or IGNORED.
+    """
     pairs = possible_matches(comparison, min(iou_thresholds))
     covered = _share_in_regions(comparison)
     matches = np.full((len(iou_thresholds), len(comparison.predictions)), NO_MATCH)
@@ -142,11 +145,51 @@ def match(comparison: Comparison, iou_thresholds: Sequence[float]) -> np.ndarray
     return matches  # [thresholds, predictions]
 
 
+def match_most(comparison: Comparison, iou_threshold: float) -> np.ndarray:
+    """The original TensorBox's rule: earlier predictions move over if that makes one more match.
+
+    Gives, for each prediction, the object that it added to those found, NO_MATCH or IGNORED.
+    """
+    pairs = possible_matches(comparison, iou_threshold)
+    choices: dict[int, list[int]] = {}
+    for prediction, target in zip(pairs.first.tolist(), pairs.second.tolist(), strict=True):
+        choices.setdefault(prediction, []).append(target)
+    is_covered = _share_in_regions(comparison) >= _reachable(iou_threshold)
+    matches = np.where(is_covered, IGNORED, NO_MATCH)
+    finders: dict[int, int] = {}
+    settled: set[int] = set()
+    for prediction in choices:
+        if (added := _augment(prediction, choices, finders, settled)) is not None:
+            matches[prediction] = added
+    return matches  # [predictions]
+
+
+def _augment(
+    newcomer: int, choices: dict[int, list[int]], finders: dict[int, int], settled: set[int]
+) -> int | None:
+    """Search breadth first for a chain of moves that ends at a free object, and make the moves."""
+    wanted_by: dict[int, tuple[int, int | None]] = {}  # object: a prediction, and what that leaves
+    queue: list[tuple[int, int | None]] = [(newcomer, None)]
+    for mover in queue:
+        for target in choices[mover[0]]:
+            if target in wanted_by or target in settled:
+                continue
+            wanted_by[target] = mover
+            if target not in finders:
+                taken: int | None = target
+                while taken is not None:
+                    finders[taken], taken = wanted_by[taken]
+                return target
+            queue.append((finders[target], target))
+    settled.update(wanted_by)  # no later chain can pass through these either
+    return None
+
+
 def _share_in_regions(comparison: Comparison) -> np.ndarray:
     """The largest share of each prediction that lies in one ignore region for its class."""
     found, regions = comparison.predictions, comparison.regions
     covered = np.zeros(len(found))
-    for ours, theirs in _blocks(found, regions, comparison.image_count):
+    for ours, theirs in blocks(found, regions, comparison.image_count):
         labels = regions.labels[theirs]
         applies = (found.labels[ours, None] == labels) | (labels == ANY_CLASS)
         shared = intersections(found.boxes[ours], regions.boxes[theirs]) * applies
@@ -154,7 +197,7 @@ def _share_in_regions(comparison: Comparison) -> np.ndarray:
     return covered
 
 
-def _blocks(first: Boxes, second: Boxes, image_count: int) -> Iterator[tuple[slice, slice]]:
+def blocks(first: Boxes, second: Boxes, image_count: int) -> Iterator[tuple[slice, slice]]:
     """The two sides' boxes of each image, in pieces whose table of pairs fits in memory."""
     for ours, theirs in zip(first.spans(image_count), second.spans(image_count), strict=True):
         if theirs.stop > theirs.start:

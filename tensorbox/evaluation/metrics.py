@@ -4,12 +4,12 @@ Training calls `score` on the clock, so this module needs only NumPy.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from tensorbox.annotations.dataset import Dataset
-from tensorbox.evaluation.matching import IGNORED, Boxes, Comparison, match
+from tensorbox.evaluation.matching import IGNORED, Boxes, Comparison, match, match_most
 
 COCO_IOUS = np.linspace(0.5, 0.95, 10)
 COCO_RECALLS = np.linspace(0, 1, 101)
@@ -36,9 +36,9 @@ class Figures:
     f1: float
     """At `threshold`."""
     count_error: float
-    """Mean absolute difference between the boxes and the objects of an image, at `threshold`."""
+    """Mean absolute difference between the boxes and the objects of an image, at `min_conf`."""
     equal_error_rate: float
-    """Recall where it equals precision. As in the original TensorBox, higher is better."""
+    """Recall where it equals precision, by the original TensorBox's matching. Higher is better."""
     log_average_miss_rate: float
     """Geometric mean of the miss rate from 0.01 to 1 false alarms an image. Lower is better."""
     objects: int
@@ -52,6 +52,8 @@ class Scores(Figures):
     images: int
     iou_threshold: float
     """The IoU that makes a match, for all but AP."""
+    min_conf: float
+    """The lowest score that is counted for `count_error`: `threshold`, unless another was given."""
     classes: dict[str, Figures]
     """The figures of each class that has objects, at that class's own best threshold."""
 
@@ -85,6 +87,18 @@ class Curve:
     def f1(self) -> np.ndarray:
         return 2 * self.hits / (self.hits + self.false_alarms + self.objects)
 
+    def best(self) -> dict[str, float]:
+        """The point with the best F1."""
+        if not self.hits.any():
+            return {"threshold": FALLBACK_THRESHOLD, "precision": 0.0, "recall": 0.0, "f1": 0.0}
+        point = self.f1.argmax()
+        return {
+            "threshold": float(self.scores[point]),
+            "precision": float(self.precision[point]),
+            "recall": float(self.recall[point]),
+            "f1": float(self.f1[point]),
+        }
+
     def equal_error_rate(self) -> float:
         """Precision equals recall where there are as many boxes as objects."""
         boxes = self.hits + self.false_alarms
@@ -96,22 +110,35 @@ class Curve:
         return float(np.prod(1 - recalls) ** (1 / len(allowed)))
 
 
-def score(truth: Dataset, predictions: Dataset, iou_threshold: float = 0.5) -> Scores:
+def score(
+    truth: Dataset, predictions: Dataset, iou_threshold: float = 0.5, min_conf: float | None = None
+) -> Scores:
     """Score predictions, pairing images by path and classes by name."""
-    return score_comparison(Comparison.of(truth, predictions), iou_threshold)
+    comparison = Comparison.of(truth, predictions)
+    found, objects, image_count = comparison.predictions, comparison.objects, comparison.image_count
+    *coco_matches, matches = match(comparison, [*COCO_IOUS, iou_threshold])
+    most_matches = match_most(comparison, iou_threshold)
+    if min_conf is None:
+        min_conf = Curve.of(found.scores, matches, len(objects)).best()["threshold"]
+    is_counted = (found.scores >= min_conf) & (matches != IGNORED)
 
+    def figures(aps: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> dict[str, Any]:
+        object_count = int(theirs.sum())
+        curve = Curve.of(found.scores[ours], matches[ours], object_count)
+        best_case = Curve.of(found.scores[ours], most_matches[ours], object_count)
+        surplus = np.bincount(found.images[ours & is_counted], minlength=image_count)
+        surplus -= np.bincount(objects.images[theirs], minlength=image_count)
+        return curve.best() | {
+            "ap50": float(aps[0]),
+            "ap75": float(aps[5]),
+            "ap": float(aps.mean()),
+            "count_error": float(np.abs(surplus).sum() / max(image_count, 1)),
+            "equal_error_rate": best_case.equal_error_rate(),
+            "log_average_miss_rate": curve.log_average_miss_rate(image_count),
+            "objects": object_count,
+        }
 
-def score_comparison(comparison: Comparison, iou_threshold: float) -> Scores:
-    found, objects = comparison.predictions, comparison.objects
-    matches = match(comparison, [*COCO_IOUS, iou_threshold])
-    coco_matches, chosen_matches = matches[:-1], matches[-1]
-    within_limit = _ranks(found) < box_limit(comparison)
-
-    def figures(aps: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> dict:
-        sides = found.select(ours), chosen_matches[ours], objects.select(theirs)
-        averages = {"ap50": float(aps[0]), "ap75": float(aps[5]), "ap": float(aps.mean())}
-        return averages | _at_best_threshold(*sides, comparison.image_count)
-
+    within_limit = _ranks(found) < _box_limit(objects)
     classes, class_aps = {}, []
     for label in np.unique(objects.labels):
         ours, theirs = found.labels == label, objects.labels == label
@@ -122,16 +149,17 @@ def score_comparison(comparison: Comparison, iou_threshold: float) -> Scores:
         classes[comparison.classes[label]] = Figures(**figures(aps, ours, theirs))
     aps = np.mean(class_aps, axis=0) if class_aps else np.zeros(len(COCO_IOUS))
     return Scores(
-        **figures(aps, np.arange(len(found)), np.arange(len(objects))),
-        images=comparison.image_count,
+        **figures(aps, np.ones(len(found), bool), np.ones(len(objects), bool)),
+        images=image_count,
         iou_threshold=iou_threshold,
+        min_conf=min_conf,
         classes=classes,
     )
 
 
-def box_limit(comparison: Comparison) -> int:
+def _box_limit(objects: Boxes) -> int:
     """Predictions of one class in one image that count for AP: more than 300 only if needed."""
-    most_objects = int(_ranks(comparison.objects).max(initial=0)) + 1
+    most_objects = int(_ranks(objects).max(initial=0)) + 1
     return BOX_LIMIT if most_objects <= BOX_LIMIT else 2 * most_objects
 
 
@@ -149,21 +177,3 @@ def _average_precision(ranked_matches: np.ndarray, objects: int) -> float:
     precision = np.append(hits / np.arange(1, len(hits) + 1), 0)  # 0 for a recall never reached
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     return float(envelope[np.searchsorted(hits / objects, COCO_RECALLS)].mean())
-
-
-def _at_best_threshold(found: Boxes, matches: np.ndarray, objects: Boxes, image_count: int) -> dict:
-    curve = Curve.of(found.scores, matches, len(objects))
-    best = {"threshold": FALLBACK_THRESHOLD, "precision": 0.0, "recall": 0.0, "f1": 0.0}
-    if curve.hits.any():
-        columns = curve.scores, curve.precision, curve.recall, curve.f1
-        point = curve.f1.argmax()
-        best = {name: float(column[point]) for name, column in zip(best, columns, strict=True)}
-    kept = (found.scores >= best["threshold"]) & (matches != IGNORED)
-    surplus = np.bincount(found.images[kept], minlength=image_count)
-    surplus -= np.bincount(objects.images, minlength=image_count)
-    return best | {
-        "count_error": float(np.abs(surplus).sum() / max(image_count, 1)),
-        "equal_error_rate": curve.equal_error_rate(),
-        "log_average_miss_rate": curve.log_average_miss_rate(image_count),
-        "objects": len(objects),
-    }

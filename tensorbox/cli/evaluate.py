@@ -1,0 +1,93 @@
+"""`tensorbox evaluate`: score a detector, or saved predictions, against labelled images."""
+
+import argparse
+import os
+
+from tensorbox.errors import TensorBoxError
+
+_ANSWERS = {
+    "true": True,
+    "yes": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "0": False,
+    "": False,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True).add_argument
+    what("--weights", metavar="W", help="a run folder, a checkpoint or an export")
+    what("--predictions", metavar="FILE", help="saved predictions, to score without a model")
+    what("--follow", metavar="RUN", help="score each checkpoint of a run until its training ends")
+
+    add = parser.add_argument
+    add("--test_boxes", metavar="PATH", help="the labels (default: the run's own test set)")
+    add(
+        "--out",
+        metavar="DIR",
+        help="folder for the results (default: in the run folder, or else in output/)",
+    )
+    add(
+        "--iou_threshold",
+        metavar="IOU",
+        type=float,
+        default=0.5,
+        help="the IoU that makes a match, for all figures but AP (default: %(default)s)",
+    )
+    add(
+        "--min_conf",
+        metavar="SCORE",
+        type=float,
+        help="the lowest score that is drawn and counted (default: the model's threshold)",
+    )
+    add(
+        "--tau",
+        metavar="IOU",
+        type=float,
+        help="the IoU above which two boxes are one object (default: the model's)",
+    )
+    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+    add("--tile", action="store_true", help="cut large images into tiles at the training scale")
+    add(
+        "--show_suppressed",
+        metavar="True|False",
+        type=_yes_or_no,
+        nargs="?",
+        const=True,
+        help="also draw the candidates before stitching, in red",
+    )
+    add("--expname", metavar="NAME", default="", help="a name to put in the default file names")
+    add("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
+    add("--logdir", help=argparse.SUPPRESS)  # the original took it, and did not use it either
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
+    names = "test_boxes", "out", "iou_threshold", "min_conf", "tau", "max_boxes", "tile"
+    settings = {name: getattr(options, name) for name in names}
+
+    if options.follow is None:
+        from tensorbox.evaluation import evaluate
+
+        evaluate(
+            options.weights,
+            predictions=options.predictions,
+            show_suppressed=options.show_suppressed,
+            expname=options.expname,
+            **settings,
+        )
+    elif options.show_suppressed or options.expname:
+        raise TensorBoxError("--follow takes no --show_suppressed or --expname. Leave them out.")
+    else:
+        from tensorbox.evaluation.following import follow
+
+        follow(options.follow, **settings)
+
+
+def _yes_or_no(word: str) -> bool:
+    if word.lower() not in _ANSWERS:
+        raise argparse.ArgumentTypeError(f"expected True or False, not '{word}'")
+    return _ANSWERS[word.lower()]

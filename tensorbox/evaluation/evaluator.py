@@ -1,0 +1,148 @@
+"""One evaluation, from its arguments to its files."""
+
+import math
+import re
+from pathlib import Path
+
+from tensorbox.annotations import Dataset, read_dataset, used_classes
+from tensorbox.console import say, warn
+from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.detecting import detect, read_truth, truth_for
+from tensorbox.evaluation.metrics import Scores
+from tensorbox.evaluation.outputs import Outputs
+from tensorbox.evaluation.pairing import paired_with, with_same_classes
+from tensorbox.evaluation.pictures import write_pictures
+from tensorbox.evaluation.result import Result
+from tensorbox.evaluation.summary import summary_lines
+from tensorbox.evaluation.table import precision_recall_table, table_summary
+
+
+def evaluate(
+    weights: str | Path | None = None,
+    test_boxes: str | Path | None = None,
+    *,
+    predictions: str | Path | None = None,
+    out: str | Path | None = None,
+    iou_threshold: float = 0.5,
+    min_conf: float | None = None,
+    tau: float | None = None,
+    max_boxes: int | None = None,
+    tile: bool = False,
+    show_suppressed: bool | None = None,
+    expname: str = "",
+) -> Scores:
+    """Score a model, or saved predictions, against labelled images, and write the report.
+
+    Args:
+        weights: A run folder, a checkpoint or an export.
+        test_boxes: The labels, in any supported format. Default: the run's own test set.
+        predictions: Saved predictions, to score instead of `weights`.
+        out: The folder for the files. Default: the original TensorBox's places beside a
+            checkpoint, and otherwise a folder in `output`.
+        iou_threshold: The IoU that makes a match, for all figures but AP.
+        min_conf: The lowest score that is drawn and counted. Default: the model's threshold,
+            or the one with the best F1 for saved predictions.
+        tau: The IoU above which stitching takes two boxes for one object. Default: the model's.
+        max_boxes: The most boxes from one image or tile. Default: the model's.
+        tile: Cut large images into tiles at the training scale.
+        show_suppressed: Also draw the candidates before stitching, in red.
+        expname: A name to put in the default file names.
+
+    Raises:
+        TensorBoxError: For bad input. Its message names the file and the cure.
+    """
+    check_ranges(iou_threshold, min_conf, tau, max_boxes, any_scores=predictions is not None)
+    if re.search(r'[<>:"/\\|?*\x00-\x1f]', expname):
+        raise TensorBoxError(f"--expname '{expname}' cannot be part of a file name. Simplify it.")
+    if (weights is None) == (predictions is None):
+        raise TensorBoxError("Give either --weights or --predictions.")
+    truth = None if test_boxes is None else read_truth(test_boxes)
+
+    if weights is None:
+        if truth is None:
+            raise TensorBoxError("--predictions needs --test_boxes, the labels to score against.")
+        if tau is not None or max_boxes is not None or tile or show_suppressed:
+            raise TensorBoxError(
+                "--tau, --max_boxes, --tile and --show_suppressed need a model to run. "
+                "Leave them out, or give --weights instead of --predictions."
+            )
+        truth, saved = with_same_classes(truth, _read_predictions(str(predictions)))
+        found = paired_with(truth, saved)
+        outputs = _outputs(out, found.source, truth, expname, iou_threshold)
+        outputs.prepare(truth)
+        result = _scored(truth, found, outputs, iou_threshold, min_conf)
+        write_pictures(found, outputs.picture_paths(truth), result.scores.min_conf)
+        return result.scores
+
+    from tensorbox.inference import Detector
+    from tensorbox.runs import find_checkpoint
+
+    detector = Detector.load(weights, tau=tau, max_boxes=max_boxes)
+    truth = truth_for(detector, truth)
+    source, size = Path(detector.source), None
+    is_export = source.exists()  # a checkpoint's prefix is no file
+    if show_suppressed and (is_export or tile):
+        raise TensorBoxError("--show_suppressed needs a checkpoint, and no --tile. Leave it out.")
+    if out is None and not is_export:
+        outputs = Outputs.beside(find_checkpoint(source), truth.source, expname, iou_threshold)
+        if detector.hypes and not detector.hypes.keep_shape and not tile:
+            size = detector.hypes.image_width, detector.hypes.image_height
+    else:
+        outputs = _outputs(out, source, truth, expname, iou_threshold)
+    outputs.prepare(truth)
+
+    found = detect(detector, truth, tile)
+    min_conf = detector.threshold if min_conf is None else min_conf
+    result = _scored(truth, found, outputs, iou_threshold, min_conf)
+    show_suppressed = size is not None if show_suppressed is None else show_suppressed
+    candidates = detector.candidates if show_suppressed else None
+    write_pictures(found, outputs.picture_paths(truth), min_conf, candidates, size)
+    return result.scores
+
+
+def check_ranges(
+    iou_threshold: float,
+    min_conf: float | None,
+    tau: float | None,
+    max_boxes: int | None,
+    any_scores: bool = False,
+) -> None:
+    """With `any_scores`, `min_conf` is on another tool's scale."""
+    if not 0 < iou_threshold <= 1:
+        raise TensorBoxError(f"--iou_threshold is {iou_threshold}. Give a value above 0, up to 1.")
+    if min_conf is not None and not (math.isfinite(min_conf) if any_scores else 0 <= min_conf <= 1):
+        raise TensorBoxError(f"--min_conf is {min_conf}. Give a score from 0 to 1.")
+    if tau is not None and not 0 <= tau <= 1:
+        raise TensorBoxError(f"--tau is {tau}. Give an IoU from 0 to 1.")
+    if max_boxes is not None and max_boxes < 1:
+        raise TensorBoxError(f"--max_boxes is {max_boxes}. Give 1 or more.")
+
+
+def _read_predictions(path: str) -> Dataset:
+    saved = read_dataset(path)
+    if used_classes(saved) and all(image.scores is None for image in saved.annotations):
+        warn(f"{saved.source} has no scores, so every box is taken as certain.")
+    return saved
+
+
+def _outputs(
+    out: str | Path | None, source: Path, truth: Dataset, expname: str, iou_threshold: float
+) -> Outputs:
+    name = "_".join(filter(None, ["evaluation", source.stem, truth.source.stem, expname]))
+    folder = Path("output", name) if out is None else Path(out).expanduser()
+    return Outputs.inside(folder, iou_threshold)
+
+
+def _scored(
+    truth: Dataset, found: Dataset, outputs: Outputs, iou_threshold: float, min_conf: float | None
+) -> Result:
+    """Score, print and save."""
+    if not used_classes(truth):
+        warn(f"{truth.source} has no objects to find, so AP and recall are given as 0.")
+    result = Result.of(truth, found, iou_threshold, min_conf)
+    table = precision_recall_table(result.diagnosis.comparison, iou_threshold)
+    outputs.write(result, table)
+    old_lines = [*table_summary(table), ""] if outputs.old_files else []
+    for line in [*old_lines, *summary_lines(result), f"Report: {outputs.report}"]:
+        say(line)
+    return result

@@ -1,0 +1,135 @@
+"""Scoring a run's checkpoints as they appear, from another process."""
+
+import gc
+import json
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from tensorbox.console import say, warn
+from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.detecting import detect, read_truth, truth_for
+from tensorbox.evaluation.evaluator import check_ranges
+from tensorbox.evaluation.metrics import Scores
+from tensorbox.evaluation.outputs import Outputs
+from tensorbox.evaluation.result import Result, named_figures
+from tensorbox.evaluation.table import precision_recall_table
+from tensorbox.inference import Detector
+from tensorbox.runs import Checkpoint, is_running, list_checkpoints
+
+POLL_SECONDS = 1.0
+_EVENTS_ENDING = ".follow"
+
+
+def follow(
+    run: str | Path,
+    test_boxes: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    iou_threshold: float = 0.5,
+    min_conf: float | None = None,
+    tau: float | None = None,
+    max_boxes: int | None = None,
+    tile: bool = False,
+) -> dict[int, Scores]:
+    """Score each checkpoint of `run` until its training ends. Returns the scores by step."""
+    check_ranges(iou_threshold, min_conf, tau, max_boxes)
+    run = Path(run).expanduser()
+    if not (run / "hypes.json").is_file() and not (run.is_dir() and is_running(run)):
+        raise TensorBoxError(
+            f"{run} is not a run folder: it has no hypes.json. Give the folder that train printed."
+        )
+    given = None if test_boxes is None else read_truth(test_boxes)
+    folder = run / "evaluation" if out is None else Path(out).expanduser()
+    say(f"Following {run}. Results go to {folder}")
+
+    truth, scores = None, dict[int, Scores]()
+    with closing(_Log(folder)) as log:
+        for checkpoint in _arrivals(run):
+            detector = _load(checkpoint, tau, max_boxes)
+            if detector is None:
+                continue
+            truth = truth or truth_for(detector, given)
+            outputs = Outputs.inside(folder / f"step-{checkpoint.step}", iou_threshold)
+            outputs.prepare(truth)
+            threshold = detector.threshold if min_conf is None else min_conf
+            result = Result.of(truth, detect(detector, truth, tile), iou_threshold, threshold)
+            outputs.write(
+                result, precision_recall_table(result.diagnosis.comparison, iou_threshold)
+            )
+            scores[checkpoint.step] = result.scores
+            log.add(checkpoint.step, result.scores)
+            del detector
+            gc.collect()  # a network is full of cycles, and the next one is as large
+
+    if not scores:
+        raise TensorBoxError(
+            f"{run}: no training is running there, and it has no checkpoint that can be scored. "
+            "Start or resume the training first."
+        )
+    best = max(scores, key=lambda step: scores[step].ap)
+    say(f"The run has ended. Its best AP, {scores[best].ap:.3f}, was at step {best}.")
+    say(f"Report: {Outputs.inside(folder / f'step-{best}', iou_threshold).report}")
+    return scores
+
+
+def _arrivals(run: Path) -> Iterator[Checkpoint]:
+    """Each checkpoint once, oldest first, until the run has ended and none is left."""
+    seen: set[int] = set()
+    while True:
+        running = is_running(run)  # asked before the listing, so that the last save is not missed
+        checkpoints = list_checkpoints(run) if run.is_dir() else []
+        if new := next((each for each in checkpoints if each.step not in seen), None):
+            seen.add(new.step)
+            yield new
+        elif running:
+            time.sleep(POLL_SECONDS)
+        else:
+            return
+
+
+def _load(checkpoint: Checkpoint, tau: float | None, max_boxes: int | None) -> Detector | None:
+    try:
+        return Detector.load(checkpoint.prefix, tau=tau, max_boxes=max_boxes)
+    except Exception as error:  # files that vanish while they are read fail in many ways
+        if checkpoint.step not in [each.step for each in list_checkpoints(checkpoint.folder)]:
+            say(f"Step {checkpoint.step}: deleted before it could be scored.")
+        elif isinstance(error, TensorBoxError):
+            warn(f"skipping step {checkpoint.step}. {error}")
+        else:
+            raise
+    return None
+
+
+class _Log:
+    """The console, `scores.jsonl` and TensorBoard. The first scores replace any earlier ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._events = None
+
+    def add(self, step: int, scores: Scores) -> None:
+        from tensorbox.runtime import tf
+
+        lines, figures = self._folder / "scores.jsonl", named_figures(scores)
+        if self._events is None:
+            for path in [lines, *self._folder.glob(f"events.out.tfevents.*{_EVENTS_ENDING}")]:
+                path.unlink(missing_ok=True)
+            self._events = tf.summary.create_file_writer(
+                str(self._folder), filename_suffix=_EVENTS_ENDING
+            )
+        with lines.open("a", encoding="ascii") as file:
+            file.write(json.dumps({"step": step} | figures) + "\n")
+        with self._events.as_default(step):
+            for name in ("AP50", "AP", "precision", "recall", "f1", "count_error"):
+                tf.summary.scalar(f"test/{name}", figures[name])
+        self._events.flush()
+        say(
+            f"Step {step}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}, precision "
+            f"{scores.precision:.3f}, recall {scores.recall:.3f}"
+        )
+
+    def close(self) -> None:
+        if self._events is not None:
+            self._events.close()

@@ -1,0 +1,130 @@
+"""Saved predictions beside their truth, when the two files spell images and classes differently."""
+
+import filecmp
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from tensorbox.annotations import UNNAMED, Annotation, Dataset, renamed, used_classes, with_classes
+from tensorbox.console import count, warn
+from tensorbox.errors import TensorBoxError
+
+
+def with_same_classes(truth: Dataset, predictions: Dataset) -> tuple[Dataset, Dataset]:
+    """Both sides with one name for each class. A class that only one side has is kept."""
+    spelling = {name.casefold(): name for name in truth.classes}
+    unknown = [name for name in predictions.classes if name not in truth.classes]
+    predictions = renamed(predictions, {n: spelling.get(n.casefold(), n) for n in unknown})
+    ours, theirs = used_classes(truth), used_classes(predictions)
+    if ours and theirs and not set(theirs) & set(truth.classes):
+        is_single = len(ours) == len(theirs) == 1
+        if is_single and (theirs == (UNNAMED,) or predictions.numbered):
+            predictions = renamed(predictions, {theirs[0]: ours[0]})
+        elif is_single and (ours == (UNNAMED,) or truth.numbered):
+            truth = renamed(truth, {ours[0]: theirs[0]})
+        else:
+            raise TensorBoxError(
+                f"{predictions.source}: none of its classes ({', '.join(theirs[:8])}) is in "
+                f"{truth.source} ({', '.join(ours[:8])}). Classes go by name: give each "
+                "prediction a label that the truth uses."
+            )
+        ours, theirs = used_classes(truth), used_classes(predictions)
+    if strangers := [name for name in theirs if name not in truth.classes]:
+        warn(
+            f"{truth.source} has no class named {', '.join(strangers[:8])}. Such predictions are "
+            "false alarms, but do not lower AP."
+        )
+    return with_classes(truth, tuple(dict.fromkeys([*ours, *theirs]))), predictions
+
+
+def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
+    """The predictions under the truth's paths and in its order, with an entry for every image."""
+    entries: dict[tuple[Path | None, int | None], list[Annotation]] = defaultdict(list)
+    for annotation in predictions.annotations:
+        entries[annotation.path, annotation.frame].append(annotation)
+    predicted = list(dict.fromkeys(annotation.path for annotation in predictions.annotations))
+    labelled = list(dict.fromkeys(annotation.path for annotation in truth.annotations))
+    partners = _partners(labelled, predicted, predictions.source)
+
+    unseen = [path for path in labelled if path not in partners]
+    used = set(partners.values())
+    unused = [path for path in predicted if path not in used]
+    if unused and not partners:
+        raise TensorBoxError(
+            f"{predictions.source}: none of its images, such as {unused[0]}, is in "
+            f"{truth.source}, which has {unseen[0]}. Give the labels of the predicted images."
+        )
+    if unseen:
+        warn(
+            f"{predictions.source} has no entry for {count(len(unseen), 'test image')}, such as "
+            f"{unseen[0].name}. Their objects count as missed."
+        )
+    if unused:
+        warn(
+            f"leaving out the predictions for {count(len(unused), 'image')} that {truth.source} "
+            f"does not list, such as {unused[0].name}."
+        )
+    paired = [
+        _merged(image, entries[partners.get(image.path), image.frame])
+        for image in truth.annotations
+    ]
+    return replace(predictions, annotations=tuple(paired))
+
+
+def _partners(labelled: list[Path], predicted: list[Path], source: Path) -> dict[Path, Path]:
+    """Pair equal paths, then those that share the most whole folder and file names at the end."""
+    partners = {path: path for path in set(labelled) & set(predicted)}
+    labelled = [path for path in labelled if path not in partners]
+    predicted = [path for path in predicted if path not in partners]
+    for key in _keys([*labelled, *predicted] if labelled and predicted else []):
+        groups: dict[Hashable, tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
+        for side, paths in enumerate([labelled, predicted]):
+            for path in paths:
+                groups[key(path)][side].append(path)
+        for ours, theirs in groups.values():
+            pairs = [(one, other) for one in ours for other in theirs if _may_be_same(one, other)]
+            for side, paths in enumerate(zip(*pairs, strict=True)):
+                if len(set(paths)) < len(paths):
+                    twice = next(path for path in paths if paths.count(path) > 1)
+                    first, second, *_ = (pair[1 - side] for pair in pairs if pair[side] == twice)
+                    raise TensorBoxError(
+                        f"{source}: cannot tell whether {twice} is {first} or {second}. "
+                        "Name the images with their folders in both files."
+                    )
+            partners.update(pairs)
+        used = set(partners.values())
+        labelled = [path for path in labelled if path not in partners]
+        predicted = [path for path in predicted if path not in used]
+    return partners
+
+
+def _keys(paths: list[Path]) -> Iterator[Callable[[Path], Hashable]]:
+    """Ever looser ways to name an image: shorter ends of its path, then any case and extension."""
+    exact = {path: PureWindowsPath(unicodedata.normalize("NFC", str(path))) for path in paths}
+    loose = {
+        path: tuple(part.casefold() for part in (*name.parts[:-1], name.stem))
+        for path, name in exact.items()
+    }
+    for parts in ({path: name.parts for path, name in exact.items()}, loose):
+        for length in range(max(map(len, parts.values()), default=0), 0, -1):
+            yield {path: names[-length:] for path, names in parts.items()}.__getitem__
+
+
+def _may_be_same(first: Path, second: Path) -> bool:
+    """Two files that are both here and differ, as train/1.jpg and val/1.jpg do, are two images."""
+    return not (first.is_file() and second.is_file()) or filecmp.cmp(first, second, shallow=False)
+
+
+def _merged(image: Annotation, entries: list[Annotation]) -> Annotation:
+    scores = [np.ones(len(each.labels)) if each.scores is None else each.scores for each in entries]
+    return replace(
+        image,
+        boxes=np.concatenate([image.boxes[:0], *(each.boxes for each in entries)]),
+        labels=np.concatenate([image.labels[:0], *(each.labels for each in entries)]),
+        ignore=np.concatenate([image.ignore[:0], *(each.ignore for each in entries)]),
+        scores=np.concatenate([np.zeros(0), *scores]),
+    )

@@ -1,0 +1,91 @@
+"""`report.html`: one page that opens offline.
+
+Every figure is computed here, for each position of the threshold slider. The page's script only
+looks them up, so the page and `metrics.json` cannot disagree.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tensorbox import __version__
+from tensorbox.console import count
+from tensorbox.drawing import class_colour
+from tensorbox.evaluation.diagnosis import Kind
+from tensorbox.evaluation.metrics import Curve, Figures
+from tensorbox.evaluation.report.examples import gap_examples, worst_examples
+from tensorbox.evaluation.result import Result, named_figures
+
+_SLIDER_STEPS = 100
+_CURVE_POINTS = 200
+
+
+def write_report(result: Result, path: Path) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.policies["json.dumps_function"] = _compact_json
+    page = environment.get_template("page.html").render(
+        count=count,
+        version=__version__,
+        source=result.predictions.source,
+        test_boxes=result.truth.source,
+        scores=result.scores,
+        data=_page_data(result),
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _page_data(result: Result) -> dict[str, Any]:
+    scores, diagnosis = result.scores, result.diagnosis
+    thresholds = _thresholds(result)
+
+    def view(label: int | None, name: str, figures: Figures) -> dict[str, Any]:
+        return named_figures(figures) | {
+            "label": label,
+            "name": name,
+            "colour": None if label is None else class_colour(label),
+            "curve": _thinned(diagnosis.curve(label)),
+            "at": diagnosis.counts(thresholds, label),
+        }
+
+    classes = [view(*each) for each in result.scored_classes()]
+    gaps = diagnosis.labelling_gaps(scores.min_conf)
+    return {
+        "classes": diagnosis.comparison.classes,
+        "kinds": [kind.name.lower() for kind in Kind],
+        "thresholds": thresholds.tolist(),
+        "min_conf": scores.min_conf,
+        "views": [view(None, "All classes", scores), *(classes if len(classes) > 1 else [])],
+        "confusion": [[*cell, row] for cell, row in diagnosis.confusion(thresholds).items()],
+        "worst": worst_examples(result),
+        "gaps": gap_examples(result, gaps),
+        "gap_count": len(gaps),
+    }
+
+
+def _thresholds(result: Result) -> np.ndarray:
+    """The slider's positions. Other tools' scores need not lie between 0 and 1."""
+    found, scores = result.diagnosis.comparison.predictions.scores, result.scores
+    ends = np.floor(found.min(initial=0)), np.ceil(found.max(initial=1))
+    steps = np.linspace(*ends, _SLIDER_STEPS + 1).round(6)
+    return np.unique([*steps, scores.min_conf, scores.threshold])
+
+
+def _thinned(curve: Curve) -> np.ndarray:
+    """Points at even distances along the curve."""
+    points = np.column_stack([curve.recall, curve.precision])  # [points, 2]
+    if len(points) <= _CURVE_POINTS:
+        return points
+    distances = np.abs(np.diff(points, axis=0, prepend=points[:1])).sum(axis=1).cumsum()
+    chosen = np.searchsorted(distances, np.linspace(0, distances[-1], _CURVE_POINTS))
+    return points[np.unique(chosen)]
+
+
+def _compact_json(data: Any, **_: Any) -> str:
+    return json.dumps(data, separators=(",", ":"), default=lambda array: array.round(6).tolist())

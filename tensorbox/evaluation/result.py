@@ -1,0 +1,84 @@
+"""All that one evaluation found, and its form in `metrics.json`."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tensorbox.annotations.dataset import Dataset
+from tensorbox.evaluation.diagnosis import Diagnosis
+from tensorbox.evaluation.matching import Comparison
+from tensorbox.evaluation.metrics import Figures, Scores, score
+
+WORST_IMAGES = 12
+_MOST_GAPS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    truth: Dataset
+    predictions: Dataset  # an entry for each image of `truth`, in its order
+    scores: Scores
+    diagnosis: Diagnosis
+
+    @classmethod
+    def of(
+        cls, truth: Dataset, predictions: Dataset, iou_threshold: float, min_conf: float | None
+    ) -> Self:
+        scores = score(truth, predictions, iou_threshold, min_conf)
+        diagnosis = Diagnosis.of(Comparison.of(truth, predictions), iou_threshold)
+        return cls(truth, predictions, scores, diagnosis)
+
+    def scored_classes(self) -> list[tuple[int, str, Figures]]:
+        """The label, name and figures of each class that has objects."""
+        names, figures = self.diagnosis.comparison.classes, self.scores.classes
+        return [(label, name, figures[name]) for label, name in enumerate(names) if name in figures]
+
+
+def named_figures(figures: Figures) -> dict[str, float]:
+    """The figures under the names that files use: AP50, AP75, AP, threshold, precision, ..."""
+    names = [field.name for field in fields(Figures)]
+    return {name.upper() if name[:2] == "ap" else name: getattr(figures, name) for name in names}
+
+
+def write_metrics(result: Result, path: Path) -> None:
+    scores, diagnosis = result.scores, result.diagnosis
+    comparison, found = diagnosis.comparison, diagnosis.comparison.predictions
+    levels = np.array([scores.min_conf])
+    matrix = np.zeros((len(comparison.classes) + 1,) * 2, int)
+    for cell, (number,) in diagnosis.confusion(levels).items():
+        matrix[cell] = number
+
+    def image_path(index: int) -> str:
+        return str(result.truth.annotations[index].path)
+
+    metrics = named_figures(scores) | {
+        "images": scores.images,
+        "iou_threshold": scores.iou_threshold,
+        "min_conf": scores.min_conf,
+        "source": str(result.predictions.source),
+        "test_boxes": str(result.truth.source),
+        "at_min_conf": diagnosis.counts(levels),
+        "confusion_matrix": {"classes": [*comparison.classes, None], "counts": matrix.tolist()},
+        "classes": {
+            name: named_figures(figures) | {"at_min_conf": diagnosis.counts(levels, label)}
+            for label, name, figures in result.scored_classes()
+        },
+        "worst_images": [
+            {"image_path": image_path(image), "false_negatives": unfound, "false_positives": false}
+            for image, unfound, false in diagnosis.worst_images(scores.min_conf, WORST_IMAGES)
+        ],
+        "labelling_gaps": [
+            {"image_path": image_path(found.images[gap])}
+            | dict(zip(("x1", "y1", "x2", "y2"), found.boxes[gap].round(2).tolist(), strict=True))
+            | {"score": found.scores[gap], "label": comparison.classes[found.labels[gap]]}
+            for gap in diagnosis.labelling_gaps(scores.min_conf)[:_MOST_GAPS]
+        ],
+    }
+    path.write_text(json.dumps(metrics, indent=2, default=_only_value) + "\n", encoding="ascii")
+
+
+def _only_value(at_one_threshold: np.ndarray) -> Any:
+    return at_one_threshold.item()

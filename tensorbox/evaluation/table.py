@@ -1,0 +1,47 @@
+"""The original TensorBox's precision/recall table."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.evaluation.matching import IGNORED, Comparison, match_most, possible_matches
+
+
+def precision_recall_table(comparison: Comparison, iou_threshold: float) -> np.ndarray:
+    """Rows of precision, recall, score and false alarms per image, as the threshold falls."""
+    found, image_count = comparison.predictions, max(comparison.image_count, 1)
+    opening = np.array([[1, 0, np.inf, 1 / image_count]])
+    matches = match_most(comparison, iou_threshold)
+    order = np.lexsort((-found.images, -found.scores))  # of equal scores, later images go first
+    order = order[matches[order] != IGNORED]
+    if not len(order):
+        return opening
+
+    scores, boxes = found.scores[order], np.arange(1, len(order) + 1)
+    hits = np.cumsum(matches[order] >= 0)
+    recall, false_alarms = hits / max(len(comparison.objects), 1), boxes - hits
+    states = np.column_stack([hits / boxes, recall, scores, false_alarms / image_count])
+
+    is_notable = np.isin(order, possible_matches(comparison, iou_threshold).first)
+    is_notable[np.flatnonzero(false_alarms)[:1]] = is_notable[-1] = True
+    notable = np.flatnonzero(is_notable)
+    end_of_tie = np.searchsorted(-scores, -scores[notable], side="right") - 1
+    written = np.unique(np.where(false_alarms[notable] > 0, end_of_tie, notable))
+    before_and_after = np.column_stack([written - 1, written]).ravel()
+    return np.concatenate([opening, states[before_and_after[before_and_after >= 0]]])  # [rows, 4]
+
+
+def write_table(table: np.ndarray, path: Path) -> None:
+    with path.open("w", encoding="ascii") as file:
+        np.savetxt(file, table, fmt="%.12g")
+
+
+def table_summary(table: np.ndarray) -> list[str]:
+    """Where precision first falls below each tenth, and how far recall gets without an error."""
+    lines, level = [], 90
+    for precision, recall, score, _ in table.tolist():
+        if 100 * precision < level - 1e-9:
+            lines.append(f"{level} percent precision score: {score:f}, recall: {recall:.3f}")
+            level = 10 * int(10 * precision + 1e-9)
+    faultless = table[table[:, 0] == 1, 1].max()
+    return [*lines, f"Recall at first false positive: {faultless:.3f}"]
