@@ -68,27 +68,32 @@ class Unit(tf.Module):
         return x if self.preact else tf.nn.relu(x)
 
 
-def _stages(version: int, depths: list[int], scope: Scope, folded: bool) -> Iterator[Stage]:
-    norm = Norm(folded, epsilon=1e-5)
-    stem = partial(Conv, scope / "conv1", 3, 64, 7, 2, norm=norm)
-    if version == 2:  # the first unit normalises and activates
-        stem = partial(stem, norm=None, relu=False)
-    yield Stage((scope / "conv1").path, 2, 64, stem)
-    yield Stage((scope / "pool1").path, 4, 64, partial(max_pool, 3, 2))
+def _resnet(version: int, depths: list[int]) -> Architecture:
+    name = f"resnet_v{version}_{3 * sum(depths) + 2}"
 
-    stride, inputs = 4, 64
-    for number, depth in enumerate(depths, start=1):
-        block, outputs = scope / f"block{number}", 128 * 2**number
-        for index in range(1, depth + 1):
-            step = 2 if index == depth and number < len(depths) else 1
-            stride *= step
-            unit = block / f"unit_{index}/bottleneck_v{version}"
-            build = partial(Unit, unit, inputs, outputs, step, version, norm)
-            yield Stage(unit.path, stride, outputs, build)
-            inputs = outputs
-        yield Stage(block.path, stride, outputs, Sequence)  # a second name for its last unit
+    def stages(scope: Scope, folded: bool) -> Iterator[Stage]:
+        norm = Norm(folded, epsilon=1e-5)
+        stem = partial(Conv, scope / "conv1", 3, 64, 7, 2, norm=norm)
+        if version == 2:  # the first unit normalises and activates
+            stem = partial(stem, norm=None, relu=False)
+        yield Stage(f"{name}/conv1", 2, 64, stem)
+        yield Stage(f"{name}/pool1", 4, 64, partial(max_pool, 3, 2))
+
+        stride, inputs = 4, 64
+        for block, depth in enumerate(depths, start=1):
+            outputs = 128 * 2**block
+            for index in range(1, depth + 1):
+                step = 2 if index == depth and block < len(depths) else 1
+                stride *= step
+                unit = f"block{block}/unit_{index}/bottleneck_v{version}"
+                build = partial(Unit, scope / unit, inputs, outputs, step, version, norm)
+                yield Stage(f"{name}/{unit}", stride, outputs, build)
+                inputs = outputs
+            yield Stage(f"{name}/block{block}", stride, outputs, Sequence)  # its last unit again
+
+    return Architecture(name, _MEAN_SUBTRACTED if version == 1 else MINUS_ONE_TO_ONE, stages)
 
 
-RESNET_V1_50 = Architecture("resnet_v1_50", _MEAN_SUBTRACTED, partial(_stages, 1, [3, 4, 6, 3]))
-RESNET_V1_101 = Architecture("resnet_v1_101", _MEAN_SUBTRACTED, partial(_stages, 1, [3, 4, 23, 3]))
-RESNET_V2_152 = Architecture("resnet_v2_152", MINUS_ONE_TO_ONE, partial(_stages, 2, [3, 8, 36, 3]))
+RESNET_V1_50 = _resnet(1, [3, 4, 6, 3])
+RESNET_V1_101 = _resnet(1, [3, 4, 23, 3])
+RESNET_V2_152 = _resnet(2, [3, 8, 36, 3])
