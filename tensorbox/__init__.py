@@ -1,3 +1,28 @@
 """TensorBox: a box detector for crowded scenes that you train on your own images."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tensorbox.errors import TensorBoxError
+
+if TYPE_CHECKING:
+    from tensorbox.evaluation import evaluate
+    from tensorbox.inference import Detections, Detector
+    from tensorbox.training.api import train
+
+__all__ = ["Detections", "Detector", "TensorBoxError", "evaluate", "train"]
 __version__ = "1.0.0"
+
+_HOMES = {
+    "Detections": "inference",
+    "Detector": "inference",
+    "evaluate": "evaluation",
+    "train": "training.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `tensorbox --help` loads none of it."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tensorbox' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tensorbox.{_HOMES[name]}"), name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError, did_you_mean
@@ -51,6 +52,22 @@ def given_values(hypes: Hypes) -> dict[str, Any]:
 
 def all_values(hypes: Hypes) -> dict[str, Any]:
     return _flattened(hypes.model_dump())
+
+
+def describe_keys() -> dict[str, FieldInfo]:
+    fields = {}
+    for name, field in Hypes.model_fields.items():
+        if isinstance(field.default, Section):
+            inner = type(field.default).model_fields
+            fields |= {f"{name}.{leaf}": inner[leaf] for leaf in inner}
+        else:
+            fields[name] = field
+    return fields
+
+
+def derived_keys() -> set[str]:
+    fields = describe_keys().items()
+    return {key for key, field in fields if (field.description or "").endswith("Derived.")}
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:

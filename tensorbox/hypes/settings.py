@@ -136,7 +136,7 @@ class Solver(Section):
     schedule: ScheduleName = "halving"
     """How the rate falls; see [training](training.md#schedules)."""
     warmup_iter: NonNegativeInt = 0
-    """Steps over which the rate first rises. At most a fifth of a run whose steps are counted."""
+    """Steps over which the rate first rises, but at most a fifth of the run."""
     learning_rate_step: PositiveInt = 33000
     """`halving`: steps between halvings. The first comes after three such spans."""
     decay_points: list[Share] = [0.7, 0.9]
@@ -165,6 +165,9 @@ class Solver(Section):
     """Seed of the starting weights, the order of the images, jitter and dropout."""
     weights: str = ""
     """A run folder or checkpoint to start from. Empty: only the backbone is pretrained."""
+    keep_step: bool = True
+    """Where all of `weights` fits, go on from its step with its optimizer slots. Off: start a new
+    schedule."""
     max_iter: PositiveInt | None = 10_000_000
     """Length of the run in steps. The first of the three lengths to be reached ends it."""
     max_epochs: PositiveFloat | None = None
@@ -325,6 +328,7 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "solver.average_decay": 0.99,
     "solver.head_weights": [1.0, 2.0],
     "solver.use_jitter": True,
+    "solver.keep_step": False,
     "solver.max_iter": None,
     "solver.max_minutes": 5,
 }

@@ -34,7 +34,9 @@ class Network(tf.Module):
         return Outputs(first, rezoomed, features.centres)
 
     def candidates(self, images: tf.Tensor) -> Candidates:
-        outputs = self(tf.cast(images, tf.float32))
+        return self.placed(self(tf.cast(images, tf.float32)))
+
+    def placed(self, outputs: Outputs) -> Candidates:
         origins = tf.tile(outputs.centres, [1, 2])[:, None]  # [cells, 1, 4]
         boxes = corners(outputs.final.boxes) + origins
         return Candidates(boxes, self.head.scores(outputs.final.logits))

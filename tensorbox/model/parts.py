@@ -61,7 +61,9 @@ class Head(Protocol):
 
 
 class Rezoom(Protocol):
-    def __call__(self, first: Guess, hidden: tf.Tensor, features: Features, mode: Mode) -> Guess: ...
+    def __call__(
+        self, first: Guess, hidden: tf.Tensor, features: Features, mode: Mode
+    ) -> Guess: ...
 
 
 class Criterion(Protocol):

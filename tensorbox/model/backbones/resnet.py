@@ -40,7 +40,9 @@ class Block(tf.Module):
             )
         self.shortcut = Sequence()
         if inputs != outputs:
-            self.shortcut = Sequence(conv(scope / "downsample", inputs, outputs, 1, stride, relu=False))
+            self.shortcut = Sequence(
+                conv(scope / "downsample", inputs, outputs, 1, stride, relu=False)
+            )
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
         return tf.nn.relu(self.branch(x, mode) + self.shortcut(x, mode))

@@ -1,0 +1,53 @@
+"""`tensorbox train`."""
+
+import argparse
+import time
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--hypes", metavar="FILE_OR_NAME", help="a hypes file or shipped name (lstm_rezoom)")
+    add("--train_boxes", metavar="PATH", help="training labels (a generated demo set)")
+    add("--test_boxes", metavar="PATH", help="test labels (the set's own, or a held-out share)")
+    add("--logdir", metavar="DIR", default="output", help="where the run folder is made (output)")
+    add("--weights", metavar="W", help="a run folder or checkpoint to start from")
+    add("--resume", metavar="RUN", help="go on with this run, under its own hypes")
+    add(
+        "--max_iter", metavar="N", type=int, help="length in steps; alone, it cancels a time budget"
+    )
+    add("--max_minutes", metavar="M", type=float, help="wall time of the whole command")
+    add("--gpu", metavar="N", help="the GPU to use")
+    add("--profile", action="store_true", help="trace a few steps and print where the time goes")
+    add(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="override a hypes key, as in solver.learning_rate=0.01; repeatable",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    started = time.monotonic()
+
+    from tensorbox.hypes.loading import parse_assignments
+    from tensorbox.training.api import as_overrides, run_training
+    from tensorbox.training.signals import Interrupted
+
+    overrides = as_overrides(
+        parse_assignments(options.set),
+        options.train_boxes,
+        options.test_boxes,
+        options.weights,
+        options.max_iter,
+        options.max_minutes,
+    )
+    if options.gpu is not None:
+        overrides["solver.gpu"] = options.gpu
+    try:
+        run_training(
+            options.hypes, overrides, options.logdir, options.resume, options.profile, started
+        )
+    except Interrupted as interruption:
+        return interruption.exit_status
+    return 0

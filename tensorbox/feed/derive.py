@@ -1,0 +1,168 @@
+"""Settings chosen from the sizes and the crowding of the training boxes."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensorbox import boxes as geometry
+from tensorbox.annotations.dataset import Annotation, Dataset
+from tensorbox.errors import TensorBoxError
+from tensorbox.feed.grids import LEVEL_CELLS, Grid
+from tensorbox.hypes import Hypes, updated
+from tensorbox.hypes.loading import given_values
+from tensorbox.hypes.sizing import network_size
+from tensorbox.images import read_size
+
+_MOST_IMAGES = 500  # a sample of this many says enough about any set
+_SMALL_BOX_PX = 16  # the shorter side that the smaller boxes should have in the network
+_LEAST_IMAGE_PX = 256  # however large the objects, an image is not shrunk below this
+_LEAST_CROP_PX, _MOST_CROP_PX = 160, 448
+_PIXELS_PER_STEP = 110_000
+_PIXELS_PER_VALIDATION = 8_000_000
+
+
+class Choices:
+    """Hypes that are being filled in, and a line of explanation for each choice."""
+
+    def __init__(self, hypes: Hypes) -> None:
+        self.hypes = hypes
+        self.lines: list[str] = []
+        self._given = given_values(hypes)
+
+    def choose(self, key: str, value: Any, reason: str) -> None:
+        if self.hypes.derive_settings and key not in self._given:
+            self.hypes = updated(self.hypes, {key: value})
+            self.lines.append(f"  {f'{key} = {value}':<32} {reason}")
+
+
+class _Survey:
+    """The learnable boxes of a sample of images, each with its image's size."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        labelled = [each for each in dataset.annotations if not each.ignore.all()]
+        self.images = _with_sizes(labelled or list(dataset.annotations), dataset)
+        self.image_sizes = np.array([each.size for each in self.images])  # [images, 2]
+        self.labels = np.concatenate([each.labels[~each.ignore] for each in self.images])
+        counts = [(~each.ignore).sum() for each in self.images]
+        self.image_of = np.repeat(np.arange(len(counts)), counts)  # [boxes]
+        self.boxes = np.concatenate([each.boxes[~each.ignore] for each in self.images])
+
+    def network_sizes(self, hypes: Hypes) -> np.ndarray:
+        return np.array(
+            [network_size(hypes, (width, height)) for width, height in self.image_sizes]
+        )
+
+    def network_boxes(self, hypes: Hypes) -> np.ndarray:
+        factors = self.network_sizes(hypes) / self.image_sizes
+        return self.boxes * np.tile(factors, 2)[self.image_of]
+
+    def quantile(self, values: np.ndarray, share: float) -> float:
+        """Over boxes, with all classes counting alike, as they do in AP (but for the rarest)."""
+        weights = 1 / np.maximum(np.bincount(self.labels), 10)[self.labels]
+        return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+
+def derive_settings(hypes: Hypes, train: Dataset, test: Dataset) -> tuple[Hypes, list[str]]:
+    """Record the classes and the image size, and choose each derived key that was not given."""
+    survey = _Survey(train)
+    by_area = np.argsort(survey.image_sizes.prod(axis=1))
+    typical = survey.image_sizes[by_area[len(by_area) // 2]].tolist()
+    facts = {"data.classes": list(train.classes), "data.image_size": typical}
+    choices = Choices(updated(hypes, facts))
+    if hypes.derive_settings:
+        for choose in (_choose_scale, _choose_grids, _choose_crop, _choose_crowding):
+            choose(choices, survey)
+        pixels = survey.network_sizes(choices.hypes).prod(axis=1).mean()
+        images = int(np.clip(_PIXELS_PER_VALIDATION / pixels, 8, 200))
+        choices.choose("logging.validate_images", images, "keeps a validation to a few seconds")
+    return choices.hypes, choices.lines
+
+
+def _with_sizes(annotations: list[Annotation], dataset: Dataset) -> list[Annotation]:
+    picks = np.random.default_rng(0).permutation(len(annotations))[:_MOST_IMAGES]
+    sized = []
+    for annotation in (annotations[pick] for pick in picks):
+        try:
+            sized.append(replace(annotation, size=annotation.size or read_size(annotation.path)))
+        except TensorBoxError:
+            continue  # the feed stops at it or skips it, as the hypes say
+    if not sized:
+        raise TensorBoxError(
+            f"{dataset.source}: no image can be read. Run `tensorbox check` on it."
+        )
+    return sized
+
+
+def _choose_scale(choices: Choices, survey: _Survey) -> None:
+    long_sides = survey.image_sizes.max(axis=1)
+    short = geometry.sizes(survey.boxes).min(axis=1)
+    # Where objects grow with their image, as in photos from several cameras, large images are
+    # shrunk to the usual size. Otherwise all share one scale.
+    relative = short / long_sides[survey.image_of]
+    grow_with_image = np.log(relative).std() < 0.9 * np.log(short).std()
+    longest = np.quantile(long_sides, 0.5 if grow_with_image else 0.98)
+    small = survey.quantile(np.minimum(short, relative * longest), 0.15)
+
+    scale = _SMALL_BOX_PX / small
+    scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
+    reason = f"the smaller boxes are {small:.0f} px across, and become {small * scale:.0f}"
+    least = min(_LEAST_IMAGE_PX / np.median(long_sides), 2)
+    if scale < least:
+        scale, reason = least, f"the boxes are large; images keep about {_LEAST_IMAGE_PX} px"
+    choices.choose("image_scale", float(f"{scale:.2g}"), reason)
+
+    side = int(np.clip(math.ceil(longest * choices.hypes.image_scale), 16, 16384))
+    kind = "a typical image" if grow_with_image else "the larger images"
+    choices.choose("max_image_side", side, f"the longer side of {kind}, at that scale")
+
+
+def _choose_grids(choices: Choices, survey: _Survey) -> None:
+    sizes = geometry.sizes(survey.network_boxes(choices.hypes))
+    small = survey.quantile(sizes.min(axis=1), 0.15)
+    cell = 8 if small < 40 else 16 if small < 96 else 32
+    choices.choose("region_size", cell, f"gives a box of {small:.0f} px several cells")
+
+    sides = np.sqrt(sizes.prod(axis=1))
+    large, limit = survey.quantile(sides, 0.95), LEVEL_CELLS * choices.hypes.region_size
+    levels = int(np.clip(1 + math.ceil(math.log2(large / limit / 1.5)), 1, 5))
+    if choices.hypes.recipe == "tuned":
+        choices.choose("grid_levels", levels, f"the larger boxes are {large:.0f} px")
+
+    level = np.clip(np.ceil(np.log2(sides / limit)), 0, choices.hypes.grid_levels - 1)
+    prior = np.median(sizes / 2 ** level[:, None], axis=0)
+    choices.choose("box_prior", np.maximum(prior.round(), 1).tolist(), "the median box")
+
+
+def _choose_crop(choices: Choices, survey: _Survey) -> None:
+    sizes = geometry.sizes(survey.network_boxes(choices.hypes))
+    image = np.quantile(survey.network_sizes(choices.hypes), 0.75, axis=0)
+    for axis, key in enumerate(("image_width", "image_height")):
+        large = survey.quantile(sizes[:, axis], 0.95)
+        wanted = min(np.clip(1.5 * large, _LEAST_CROP_PX, _MOST_CROP_PX), image[axis])
+        reason = f"a crop holds boxes of {large:.0f} px, in images of {image[axis]:.0f}"
+        choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
+    crop = choices.hypes.image_width * choices.hypes.image_height
+    batch = max(2, round(_PIXELS_PER_STEP / crop))
+    choices.choose("batch_size", batch, "many small steps learn faster than a few large ones")
+
+
+def _choose_crowding(choices: Choices, survey: _Survey) -> None:
+    choices.choose("focus_size", 1.0, "each box is learned by the four cells around its centre")
+    hypes, most = choices.hypes, 8
+    boxes, sizes = survey.network_boxes(hypes), survey.network_sizes(hypes)
+    filled = np.zeros(most)  # how many cells have at least 1, 2, ... boxes in focus
+    for index, (width, height) in enumerate(sizes[:100]):
+        own = boxes[survey.image_of == index]
+        grid = replace(Grid.of(hypes, (width, height)), rnn_len=most)
+        blank = np.zeros(len(own), int)
+        filled += (grid.encode(own, blank, blank > 0).objects >= 0).sum(axis=0)
+    held = filled.cumsum() / max(filled.sum(), 1)
+    rnn_len = int(np.clip(np.searchsorted(held, 0.995) + 1, 2, most))
+    if hypes.use_lstm:
+        choices.choose("rnn_len", rnn_len, f"holds {held[rnn_len - 1]:.1%} of the cells' targets")
+
+    crowd = int(np.bincount(survey.image_of).max())
+    limit = max(300, 100 * math.ceil(3 * crowd / 100))
+    choices.choose("stitch.max_boxes", limit, f"the fullest image seen has {crowd} boxes")

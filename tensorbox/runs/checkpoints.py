@@ -1,0 +1,92 @@
+"""Finding checkpoints from whatever the user names."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import Hypes, load_hypes
+
+HYPES_FILE = "hypes.json"
+BEST_FILE = "best.json"
+
+_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+_SAVED = re.compile(r"save\.ckpt-\d+(\.index)?")  # without `.index`, TensorFlow's old single file
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    prefix: Path
+
+    @classmethod
+    def at(cls, folder: Path, step: int) -> "Checkpoint":
+        return cls(folder / f"save.ckpt-{step}")
+
+    @property
+    def folder(self) -> Path:
+        return self.prefix.parent
+
+    @property
+    def step(self) -> int:
+        number = re.search(r"-(\d+)$", self.prefix.name)
+        return int(number[1]) if number else 0
+
+    @property
+    def files(self) -> list[Path]:
+        """With the index first: a checkpoint exists exactly while its index does."""
+        found = [path for path in self.folder.iterdir() if _prefix_of(path) == self.prefix]
+        return sorted(found, key=lambda path: path.suffix != ".index")
+
+
+def list_checkpoints(folder: Path) -> list[Checkpoint]:
+    """The completely written checkpoints of a run, oldest first."""
+    found = {Checkpoint(_prefix_of(p)) for p in Path(folder).iterdir() if _SAVED.fullmatch(p.name)}
+    return sorted(found, key=lambda checkpoint: checkpoint.step)
+
+
+def find_checkpoint(weights: str | Path) -> Checkpoint:
+    """The checkpoint that a run folder (its best), a prefix or any one of its files names."""
+    return candidates(weights)[0]
+
+
+def candidates(weights: str | Path) -> list[Checkpoint]:
+    """What `weights` names and, for a run folder, the others to fall back on, newest first."""
+    path = Path(weights).expanduser().absolute()
+    if path.is_dir():
+        found = list_checkpoints(path)[::-1]
+        if not found:
+            runs = sorted(each.parent for each in path.glob(f"*/{HYPES_FILE}"))
+            cure = f"Name one run, such as {runs[-1]}." if runs else "Name a trained run's folder."
+            raise TensorBoxError(f"{weights}: holds no checkpoint (save.ckpt-N). {cure}")
+        best = _best_step(path)
+        return sorted(found, key=lambda checkpoint: checkpoint.step != best)
+
+    checkpoint = Checkpoint(_prefix_of(path))
+    if checkpoint.prefix.is_file() or Path(f"{checkpoint.prefix}.index").is_file():
+        return [checkpoint]
+    others = list_checkpoints(path.parent) if path.parent.is_dir() else []
+    cure = "Give a run folder, or a checkpoint in one."
+    if others:
+        cure = f"That folder has {', '.join(each.prefix.name for each in others[-4:])}."
+    raise TensorBoxError(f"{weights}: no such run folder or checkpoint. {cure}")
+
+
+def read_run_hypes(folder: Path, overrides: dict[str, object] | None = None) -> Hypes:
+    if not (folder / HYPES_FILE).is_file():
+        raise TensorBoxError(
+            f"{folder}: has no {HYPES_FILE}, which says what network its checkpoints belong to. "
+            "Copy it there from the run's folder."
+        )
+    return load_hypes(folder / HYPES_FILE, overrides or {})
+
+
+def _prefix_of(path: Path) -> Path:
+    return path.parent / _PART.sub("", path.name)
+
+
+def _best_step(folder: Path) -> int | None:
+    try:
+        return json.loads((folder / BEST_FILE).read_bytes())["step"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None  # not validated yet, or a run of the original TensorBox

@@ -1,0 +1,128 @@
+"""A run folder, held by the one process that writes it."""
+
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import Hypes
+from tensorbox.runs.checkpoints import BEST_FILE, HYPES_FILE, Checkpoint, list_checkpoints
+
+_LOCK_FILE = ".lock"
+_STAGING = ".saving"
+
+
+def create(logdir: Path, name: str) -> Path:
+    """A new folder named after the experiment and the minute, numbered if that is taken."""
+    stem = f"{Path(name).name or 'run'}_{datetime.now():%Y_%m_%d_%H.%M}"
+    with writing(logdir):
+        logdir.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            folder = logdir / (stem if number == 1 else f"{stem}_{number}")
+            try:
+                folder.mkdir()
+            except FileExistsError:
+                continue
+            break
+    return folder.absolute()
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
+    """Keep other processes from writing the folder. The system lets go if this one is killed."""
+    lock = FileLock(folder / _LOCK_FILE)
+    with writing(folder):
+        try:
+            lock.acquire(timeout=1)  # `is_running` takes it for a moment
+        except Timeout:
+            raise TensorBoxError(
+                f"{folder}: another process is training in this folder. Wait for it or stop it."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with FileLock(Path(folder) / _LOCK_FILE, timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:  # read-only, or gone
+        return False
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Explain a failure to write."""
+    try:
+        yield
+    except OSError as error:
+        raise TensorBoxError(
+            f"{folder}: cannot write there ({error.strerror or error}). Free some space or correct "
+            "the permissions. Checkpoints that were saved before are whole."
+        ) from error
+
+
+def write_hypes(folder: Path, hypes: Hypes) -> None:
+    _write_text(folder / HYPES_FILE, json.dumps(hypes.model_dump(), indent=4, ensure_ascii=False))
+
+
+def write_best(folder: Path, step: int, ap: float) -> None:
+    _write_text(folder / BEST_FILE, json.dumps({"step": step, "AP": ap}))
+
+
+def add_checkpoint(checkpoint: Checkpoint, write: Callable[[Path], None]) -> None:
+    """Let `write` make a checkpoint at a prefix, so that it appears whole or not at all."""
+    folder = checkpoint.folder
+    staged = Checkpoint(folder / _STAGING / checkpoint.prefix.name)
+    with writing(folder):
+        shutil.rmtree(staged.folder, ignore_errors=True)
+        staged.folder.mkdir()
+        try:
+            write(staged.prefix)
+            for path in staged.files:
+                _flush_to_disk(path)
+            for path in reversed(staged.files):
+                path.replace(folder / path.name)
+        finally:
+            shutil.rmtree(staged.folder, ignore_errors=True)
+    # TensorFlow's own pointer, which `tf.train.latest_checkpoint` reads.
+    _write_text(folder / "checkpoint", f'model_checkpoint_path: "{checkpoint.prefix.name}"')
+
+
+def prune(folder: Path, keep: int | None, best_step: int | None) -> None:
+    """Delete all checkpoints but the last `keep` and the best."""
+    for checkpoint in list_checkpoints(folder)[:-keep] if keep else []:
+        if checkpoint.step != best_step:
+            with writing(folder):
+                for path in checkpoint.files:
+                    path.unlink(missing_ok=True)
+
+
+def set_aside(checkpoint: Checkpoint) -> None:
+    with writing(checkpoint.folder):
+        for path in checkpoint.files:
+            path.replace(f"{path}.damaged")
+
+
+def _write_text(path: Path, text: str) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with writing(path.parent):
+        partial.write_text(text + "\n", encoding="utf-8")
+        _flush_to_disk(partial)
+        partial.replace(path)
+
+
+def _flush_to_disk(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())

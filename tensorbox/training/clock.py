@@ -1,0 +1,44 @@
+"""How far a run has come, in steps, epochs or minutes."""
+
+import math
+import time
+
+from tensorbox.hypes.settings import Solver
+from tensorbox.runs.state import State
+
+_EXIT_SECONDS = 3.0  # kept back for the last save and for Python to shut down
+
+
+class Clock:
+    """`started` is when the command began, by `time.monotonic`."""
+
+    def __init__(self, solver: Solver, state: State, images: int, started: float) -> None:
+        self._solver, self._images = solver, images
+        self._origin = started - state.seconds
+        self._budget = 60 * (solver.max_minutes or math.inf)
+        self._anchor = (self.seconds, state.progress)  # the rest is spread over the time left
+        self.closing_seconds = 0.0  # what the last validation is expected to take
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._origin
+
+    def progress(self, state: State) -> float:
+        """From 0 to 1. Without a time budget it depends on `state` alone."""
+        shares = [_counted_share(self._solver, state, self._images)]
+        if self._solver.max_minutes:
+            since, done = self._anchor
+            span = self._budget - _EXIT_SECONDS - 1.3 * self.closing_seconds - since
+            shares.append(done + (1 - done) * (self.seconds - since) / span if span > 0 else 1)
+        return min(max(shares), 1)
+
+
+def share_done(solver: Solver, state: State, images: int) -> float:
+    """Where `state` lies in a run of the solver's length, which may be a new one."""
+    timed = (state.seconds + _EXIT_SECONDS) / 60 / (solver.max_minutes or math.inf)
+    return max(_counted_share(solver, state, images), timed)
+
+
+def _counted_share(solver: Solver, state: State, images: int) -> float:
+    epochs = state.samples / images
+    return max(state.step / (solver.max_iter or math.inf), epochs / (solver.max_epochs or math.inf))

@@ -1,0 +1,115 @@
+"""The network on test images: one batch from the test queue, or a fixed set of whole images."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorbox import boxes as geometry
+from tensorbox.annotations import Annotation, Dataset
+from tensorbox.drawing import draw_boxes
+from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.metrics import Scores, score
+from tensorbox.feed.queues import Batch
+from tensorbox.feed.samples import ViewCache
+from tensorbox.hypes import Hypes
+from tensorbox.images import read_size
+from tensorbox.inference.stitching import stitch
+from tensorbox.model.geometry import corners
+from tensorbox.model.network import Network
+from tensorbox.model.parts import Outputs, Targets
+from tensorbox.runtime import tf
+from tensorbox.training.step import measure
+
+
+class Glimpse(NamedTuple):
+    """What one test batch shows."""
+
+    figures: dict[str, float]
+    pictures: dict[str, np.ndarray]  # of its first image: `pred` and `true`
+    corrections: np.ndarray | None  # [cells, 4] rezoom's changes to each cell's first box
+
+
+class Validator:
+    def __init__(self, network: Network, hypes: Hypes, test: Dataset, cache: ViewCache) -> None:
+        self._network, self._hypes, self._cache = network, hypes, cache
+        order = np.random.default_rng(0).permutation(len(test.annotations))
+        chosen = sorted(order[: hypes.logging.validate_images])
+        self.subset = replace(test, annotations=tuple(test.annotations[i] for i in chosen))
+        self.whole_size = len(test.annotations)
+
+        # Each is traced once, for any image size: tracing counts against the time budget.
+        images = tf.TensorSpec([None, None, None, 3], tf.uint8)
+        self._forward = tf.function(self._outputs, [images], autograph=False)
+        specs = tf.nest.map_structure(
+            lambda tensor: None if tensor is None else tf.TensorSpec.from_tensor(tensor),
+            self._forward.get_concrete_function().structured_outputs,
+        )
+        self._stitch = tf.function(self._stitched, autograph=False).get_concrete_function(specs)
+        self._measure = tf.function(self._figures, autograph=False)
+
+    def glimpse(self, batch: Batch, threshold: float) -> Glimpse:
+        outputs, targets = self._forward(batch.images), Targets(batch.confidences, batch.boxes)
+        figures = {name: float(value) for name, value in self._measure(outputs, targets).items()}
+
+        image, classes = batch.images[0].numpy(), self._hypes.data.classes
+        boxes, scores, labels = (tensor.numpy() for tensor in self._stitch(outputs))
+        shown = scores >= threshold
+        predicted = draw_boxes(image, boxes[shown], labels[shown], classes, scores[shown])
+
+        slots = targets.confidences[0].numpy()
+        placed = corners(targets.boxes[0]).numpy() + np.tile(outputs.centres.numpy(), 2)[:, None]
+        truth = np.unique(np.column_stack([placed[slots > 0].round(1), slots[slots > 0]]), axis=0)
+        true = draw_boxes(image, truth[:, :4], truth[:, 4].astype(int) - 1, classes)
+
+        corrections = None
+        if outputs.rezoomed and self._hypes.reregress:
+            corrections = (outputs.rezoomed.boxes - outputs.first.boxes).numpy()[0, :, 0]
+        return Glimpse(figures, {"pred": predicted, "true": true}, corrections)
+
+    def validate(self, stop: Callable[[], bool]) -> Scores | None:
+        """Score the subset, or give up with None as soon as `stop` says so."""
+        truth, predictions = [], []
+        for annotation in self.subset.annotations:
+            if stop():
+                return None
+            try:
+                predictions.append(self.predict(annotation))
+                truth.append(annotation)
+            except TensorBoxError:
+                if not self._hypes.data.skip_bad_images:
+                    raise
+        return score(
+            replace(self.subset, annotations=tuple(truth)),
+            replace(self.subset, annotations=tuple(predictions)),
+        )
+
+    def estimate_seconds(self) -> float:
+        """How long a validation will take, judged by one image."""
+        with suppress(TensorBoxError):  # the validation itself will report it
+            self.predict(self.subset.annotations[0])  # the first call also optimises the graph
+            start = time.perf_counter()
+            self.predict(self.subset.annotations[0])
+            return (time.perf_counter() - start) * len(self.subset.annotations)
+        return 0
+
+    def predict(self, annotation: Annotation) -> Annotation:
+        image = self._cache[annotation].image
+        boxes, scores, labels = (each.numpy() for each in self._stitch(self._forward(image[None])))
+        width, height = read_size(annotation.path, annotation.size)
+        boxes = geometry.scaled(boxes, width / image.shape[1], height / image.shape[0])
+        return Annotation(annotation.path, boxes, labels, np.zeros(len(boxes), bool), scores)
+
+    def _outputs(self, images: tf.Tensor) -> Outputs:
+        return self._network(tf.cast(images, tf.float32))
+
+    def _stitched(self, outputs: Outputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        boxes, scores = self._network.placed(outputs)
+        settings = self._hypes.stitch
+        return stitch(boxes[0], scores[0], settings.tau, settings.average, settings.max_boxes)
+
+    def _figures(self, outputs: Outputs, targets: Targets) -> dict[str, tf.Tensor]:
+        return measure(self._network, outputs, targets, self._network.criterion.normaliser(targets))
