@@ -129,7 +129,8 @@ class Builder:
 
     def build(self, format: str) -> Dataset:
         numbers = [str(number) for number in self._numbers or ()]
-        names = [_tidy(name) for name in self._labels]
+        # Among numbered classes, a box without a number is of the first.
+        names = [numbers[0] if numbers and n == UNNAMED else _tidy(n) for n in self._labels]
         classes = tuple(dict.fromkeys([*self._declared, *numbers, *sorted(names)]))
         position = {name: index for index, name in enumerate(classes)}
         relabel = np.array([*(position[name] for name in names), ANY_CLASS], np.int32)

@@ -62,7 +62,8 @@ def _matches(dataset: Dataset, used: list[str], names: list[str]) -> dict[str, i
         return TensorBoxError(f"{dataset.source}: of classes, {found}. {cure}")
 
     if len(used) == len(names) == 1 and (
-        UNNAMED in (used[0], names[0]) or not matches and (dataset.numbered or names[0].isdecimal())
+        UNNAMED in (used[0], names[0])
+        or (not matches and (dataset.numbered or names[0].isdecimal()))
     ):
         return {used[0]: 0}
     if matches:  # it knows the wanted classes, and has no box of them

@@ -26,8 +26,8 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     if not isinstance(document, dict) or "images" not in document:
         raise Unreadable(
             file,
-            'it has no "images" table, so nothing names its images. Expected COCO '
-            '({"images", "annotations", "categories"}) or TensorBox JSON ([{"image_path", "rects"}]).',
+            'it has no "images" table. Expected COCO, {"images", "annotations", "categories"}, '
+            'or TensorBox JSON, [{"image_path", "rects"}].',
         )
     names = _read_categories(document, file, builder)
     entries = _read_images(document, file, builder, split)

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
@@ -82,3 +83,15 @@ def copy_image(annotation: Annotation, to: Path) -> None:
         return
     to.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(annotation.path, to)
+
+
+def add_children(parent: Element, **texts: object) -> None:
+    for tag, text in texts.items():
+        if text is not None:
+            SubElement(parent, tag).text = str(text)
+
+
+def xml_text(element: Element) -> str:
+    """XML has no way to write most control characters."""
+    text = tostring(element, encoding="unicode")
+    return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", text)

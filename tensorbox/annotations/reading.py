@@ -5,18 +5,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tensorbox.annotations import coco, tensorbox_json, voc
+from tensorbox.annotations import (
+    al,
+    coco,
+    crowdhuman,
+    csv_table,
+    idl,
+    mot,
+    tensorbox_json,
+    tfrecord,
+    voc,
+    yolo_layouts,
+)
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.problems import Problem, Unreadable, warn_once_per_kind
 from tensorbox.annotations.recognising import Kind, label_files_in, recognise
 from tensorbox.errors import did_you_mean
 
-_READERS = {
+_FILE_READERS = {
     Kind.TENSORBOX: tensorbox_json.read,
+    Kind.IDL: idl.read,
+    Kind.AL: al.read,
     Kind.COCO: coco.read,
     Kind.VOC: voc.read,
-    Kind.IMAGE_LIST: voc.read_list,
+    Kind.VOC_LIST: voc.read_list,
+    Kind.YOLO_YAML: yolo_layouts.read_yaml,
+    Kind.DARKNET: yolo_layouts.read_darknet,
+    Kind.YOLO_LIST: yolo_layouts.read_list,
+    Kind.MOT: mot.read,
+    Kind.CROWDHUMAN: crowdhuman.read,
+    Kind.CSV: csv_table.read,
 }
 
 
@@ -42,25 +61,32 @@ def read_dataset(path: str | Path, problems: list[Problem] | None = None) -> Dat
 
 
 def _read(source: Path, builder: Builder) -> str:
-    if source.is_dir():
-        kind, files = label_files_in(source)
-    elif source.is_file():
-        kind, files = recognise(source), [(source, None)]
-    elif source.exists():
-        raise Unreadable(source, "it is neither a file nor a folder. Save the labels to a file.")
-    else:
-        siblings = [path.name for path in source.parent.glob("*")]
-        hint = did_you_mean(source.name, siblings) or " Check the path."
-        raise Unreadable(source, f"no such file or folder.{hint}")
-
-    builder.files.update(dict.fromkeys(file for file, _ in files))
+    kind, files = _label_files(source)
     if kind is Kind.VOC and source.is_dir():
         voc.read_all(files, builder)
+    elif kind is Kind.YOLO_LABELS:
+        yolo_layouts.read_label_files(files, builder)
+    elif kind is Kind.TFRECORD:
+        tfrecord.read_all(files, builder)
     else:
         for file, split in files:
+            builder.files[file] = None
             with builder.at(file):
-                _READERS[kind](file, builder, split)
+                _FILE_READERS[kind](file, builder, split)
     return kind.value
+
+
+def _label_files(source: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
+    if source.is_dir():
+        return label_files_in(source)
+    if source.is_file():
+        return recognise(source), [(source, None)]
+    if source.exists():
+        raise Unreadable(source, "it is neither a file nor a folder. Save the labels to a file.")
+    if shards := tfrecord.shards_of(source):
+        return Kind.TFRECORD, [(shard, None) for shard in shards]
+    hint = did_you_mean(source.name, [path.name for path in source.parent.glob("*")])
+    raise Unreadable(source, f"no such file or folder.{hint or ' Check the path.'}")
 
 
 @contextmanager

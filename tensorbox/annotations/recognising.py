@@ -9,6 +9,8 @@ from tensorbox.annotations.files import decode, opened
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import is_number
+from tensorbox.annotations.voc import annotations_beside
+from tensorbox.annotations.yolo import twin_folder
 from tensorbox.images import IMAGE_SUFFIXES, walk_files
 
 _HEAD_BYTES = 2**16
@@ -34,7 +36,8 @@ class Kind(Enum):
     AL = ".al"
     CSV = "CSV"
     TFRECORD = "TFRecords"
-    IMAGE_LIST = "image list"
+    VOC_LIST = "Pascal VOC (one list)"
+    YOLO_LIST = "YOLO (one list)"
 
 
 _BY_SUFFIX = {
@@ -68,7 +71,7 @@ def recognise(file: Path) -> Kind:
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
     if suffix == ".txt" and "\0" not in text:
-        return Kind.IMAGE_LIST
+        return Kind.VOC_LIST if annotations_beside(file) else Kind.YOLO_LIST
     raise Unreadable(file, f"it is not in a known label format. {_SUPPORTED}.")
 
 
@@ -95,7 +98,7 @@ def _sniff(head: bytes) -> Kind | None:
     if text.startswith(("[", "{")):
         if '"gtboxes"' in text:
             return Kind.CROWDHUMAN
-        if '"rects"' in text or text.startswith("[") and '"image_path"' in text:
+        if '"rects"' in text or (text.startswith("[") and '"image_path"' in text):
             return Kind.TENSORBOX
         if text.startswith("{") and re.search(r'"(images|annotations)"\s*:\s*\[', text):
             return Kind.COCO
@@ -149,6 +152,8 @@ def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
             found[kind] += members
     kind = next((kind for kind in Kind if kind in found), None)
     if kind is None:
+        if labels := twin_folder(folder, "images|jpegimages", "labels", "Annotations"):
+            return label_files_in(labels)
         raise Unreadable(folder, f"found no labels in this folder. {_SUPPORTED}.")
 
     def split_of(file: Path) -> str | None:
@@ -170,7 +175,7 @@ def _kinds_of(files: list[Path], suffix: str) -> dict[Kind, list[Path]]:
             kind = _sniff(_head(file))
         except Unreadable:
             kind = _BY_SUFFIX.get(suffix)  # its reader will say what is wrong
-        if kind is Kind.VOC or kind is Kind.YOLO_LABELS and suffix == ".txt":
+        if kind is Kind.VOC or (kind is Kind.YOLO_LABELS and suffix == ".txt"):
             return {kind: files}  # one file an image: a damaged one must not go unnoticed
         if kind:
             kinds[kind].append(file)

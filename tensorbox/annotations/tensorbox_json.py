@@ -28,7 +28,7 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
             if not isinstance(record, dict) or "image_path" not in record:
                 raise BadValue('expected {"image_path": ..., "rects": [...]}.')
             rects = record.get("rects")
-            if not isinstance(rects, list | None) or "rects" not in record and len(record) > 1:
+            if not isinstance(rects, list | None) or ("rects" not in record and len(record) > 1):
                 raise BadValue('"rects" must be a list of boxes; [] if the image has none.')
             name = text_of(record["image_path"], "image_path")
             entry = builder.image(name, file, origin, f"{origin} ({name}), box", split)

@@ -19,7 +19,7 @@ _NO = frozenset({"0", "0.0", "0,0", "-1", "false", "f", "no", "n", "", "none", "
 
 
 def number(value: Any, what: str, decimal_mark: str = "") -> float:
-    """`decimal_mark` is "." or "," where the file shows which it uses, and "?" where either fits."""
+    """`decimal_mark` is "." or "," where the file shows which it uses, "?" where either fits."""
     if value is None or (isinstance(value, str) and not value.strip()):
         raise BadValue(f"{what} is missing. Add it, or remove the box.")
     try:
@@ -112,10 +112,8 @@ def flag(value: Any, what: str) -> bool:
 def text_of(value: Any, what: str) -> str:
     """A name or an id, whether it was saved as text or as a number; empty where it is absent."""
     if isinstance(value, str):
-        if (
-            "\0" in value
-            or not value.isascii()
-            and re.search("[\ud800-\udc7f\udd00-\udfff]", value)
+        if "\0" in value or (
+            not value.isascii() and re.search("[\ud800-\udc7f\udd00-\udfff]", value)
         ):
             raise BadValue(f"{what} is {reprlib.repr(value)}. It must be plain text.")
         return value.strip()

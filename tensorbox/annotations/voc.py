@@ -3,16 +3,18 @@
 import re
 from collections import defaultdict
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement, indent
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE, Annotation, Dataset
 from tensorbox.annotations.exporting import (
+    add_children,
     boxes_of,
     classes_with_ignore,
     copy_image,
     file_names,
     size_of,
+    xml_text,
 )
 from tensorbox.annotations.files import child, read_lines, read_xml, writing
 from tensorbox.annotations.locating import as_written, fold, parts_of, stem_of
@@ -112,8 +114,7 @@ def _listed_splits(folder: Path, builder: Builder) -> dict[str, set[str]]:
         stems["train"] = both - stems.get("val", set())
     elif not stems.get("val"):
         stems["val"] = both - stems["train"]
-    listed = {split: members for split, members in stems.items() if members}
-    return listed
+    return {split: members for split, members in stems.items() if members}
 
 
 def _listed_stems(file: Path) -> list[tuple[int, str]]:
@@ -168,15 +169,3 @@ def _element(annotation: Annotation, name: Path, classes: list[str]) -> Element:
         add_children(SubElement(element, "bndbox"), **dict(zip(_CORNERS, box.corners, strict=True)))
     indent(root)
     return root
-
-
-def add_children(parent: Element, **texts: object) -> None:
-    for tag, text in texts.items():
-        if text is not None:
-            SubElement(parent, tag).text = str(text)
-
-
-def xml_text(element: Element) -> str:
-    """XML has no way to write most control characters."""
-    text = tostring(element, encoding="unicode")
-    return re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", text)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tensorbox.annotations import coco, tensorbox_json, voc
+from tensorbox.annotations import al, coco, csv_table, idl, tensorbox_json, voc, yolo
 from tensorbox.annotations.dataset import UNNAMED, Annotation, Dataset
 from tensorbox.annotations.exporting import size_of
 from tensorbox.console import count, warn
@@ -25,8 +25,12 @@ class _Format:
 
 _FORMATS = {
     "tensorbox": _Format("TensorBox JSON", tensorbox_json.write, "names ignore"),
+    "idl": _Format(".idl", idl.write, "frames"),
+    "al": _Format(".al", al.write, "frames"),
     "coco": _Format("COCO", coco.write, "names ignore sizes"),
     "voc": _Format("Pascal VOC", voc.write, "names ignore sizes splits", is_folder=True),
+    "yolo": _Format("YOLO", yolo.write, "names splits", is_folder=True),
+    "csv": _Format("CSV", csv_table.write, "names ignore sizes splits"),
 }
 FORMATS = tuple(_FORMATS)
 
@@ -46,7 +50,7 @@ def format_for(out: Path, format: str | None) -> str:
 
 
 def write_dataset(dataset: Dataset, out: Path, format: str = "tensorbox") -> None:
-    """Write each image once. `out` is a folder for VOC and YOLO, and appears whole or not at all."""
+    """Write each image once. `out`, a folder for VOC and YOLO, appears whole or not at all."""
     out = Path(out)
     chosen = _FORMATS[format_for(out, format)]
     if lost := next((each for each in dataset.annotations if each.boxes_lost), None):

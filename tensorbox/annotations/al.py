@@ -1,0 +1,57 @@
+"""`.al`: the XML twin of `.idl`."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement
+
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.dataset import NO_SCORE, Dataset
+from tensorbox.annotations.exporting import add_children, boxes_of, xml_text
+from tensorbox.annotations.files import read_xml, writing
+from tensorbox.annotations.idl import silhouette_class, silhouette_of
+from tensorbox.annotations.locating import relative_name
+from tensorbox.annotations.problems import Unreadable
+from tensorbox.annotations.values import corners, number, whole_number
+
+_CORNERS = ("x1", "y1", "x2", "y2")
+
+
+def read(file: Path, builder: Builder, split: str | None) -> None:
+    root = read_xml(file)
+    if root.tag != "annotationlist":
+        raise Unreadable(file, f"it starts with <{root.tag}>, and .al with <annotationlist>.")
+    for index, element in enumerate(root.iterfind("annotation"), start=1):
+        origin = f"{file}, annotation {index}"
+        with builder.at(origin):
+            frame = whole_number(element.findtext("image/framenr") or -1, "<frameNr>")
+            name = (element.findtext("image/name") or "").strip()
+            entry = builder.image(name, file, origin, f"{origin}, annorect", split)
+            entry.frame = frame if frame >= 0 else None
+            for position, rect in enumerate(element.iterfind("annorect"), start=1):
+                with builder.at(f"{entry.box_place} {position}"):
+                    builder.box(
+                        entry,
+                        position,
+                        corners([rect.findtext(tag) for tag in _CORNERS], _CORNERS),
+                        silhouette_class(rect.findtext("silhouette/id"), builder),
+                        score=number(rect.findtext("score") or NO_SCORE, "<score>"),
+                    )
+
+
+def write(dataset: Dataset, out: Path) -> None:
+    folder = out.parent.resolve()
+    with writing(out) as file:
+        file.write("<annotationlist>\n")
+        for annotation in dataset.annotations:
+            element = Element("annotation")
+            name = relative_name(annotation.path, folder)
+            add_children(SubElement(element, "image"), name=name, frameNr=annotation.frame)
+            for box in boxes_of(annotation):
+                if box.ignore:
+                    continue
+                rect = SubElement(element, "annorect")
+                add_children(rect, **dict(zip(_CORNERS, box.corners, strict=True)))
+                add_children(rect, score=-1 if box.score is None else box.score)
+                if silhouette := silhouette_of(box, dataset):
+                    add_children(SubElement(rect, "silhouette"), id=silhouette)
+            file.write(xml_text(element) + "\n")
+        file.write("</annotationlist>\n")

@@ -1,0 +1,209 @@
+"""CSV: a row for each box, with a header in any of the usual spellings, or with none."""
+
+import csv
+import re
+from pathlib import Path
+
+from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Dataset
+from tensorbox.annotations.exporting import boxes_of, size_of
+from tensorbox.annotations.files import writing
+from tensorbox.annotations.label_map import label_map_near
+from tensorbox.annotations.locating import relative_name
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.rows import Row, read_rows
+from tensorbox.annotations.splits import split_named
+from tensorbox.annotations.values import (
+    Corners,
+    corners,
+    corners_of_xywh,
+    flag,
+    is_number,
+    number,
+    stated_size,
+    text_of,
+)
+from tensorbox.images import IMAGE_SUFFIXES
+
+# Column -> its spellings, without case and punctuation, the most telling first.
+_SPELLINGS = {
+    "image": "imagepath filepath filename imagename imagefile imgpath imgname path image img file "
+    "fname imageid imgid frame name id",
+    "class": "classname labelname categoryname class label category classes labels tag type "
+    "objectclass object name classid categoryid labelid",
+    "xmin": "xmin x1 left minx xtl bboxxmin bboxx1 bboxleft",
+    "ymin": "ymin y1 top miny ytl bboxymin bboxy1 bboxtop",
+    "xmax": "xmax x2 right maxx xbr bboxxmax bboxx2",
+    "ymax": "ymax y2 bottom maxy ybr bboxymax bboxy2",
+    "x": "bboxx boxx x",
+    "y": "bboxy boxy y",
+    "cx": "xcenter xcentre centerx centrex cx xc",
+    "cy": "ycenter ycentre centery centrey cy yc",
+    "w": "bboxwidth boxwidth bboxw boxw w",
+    "h": "bboxheight boxheight bboxh boxh h",
+    "bbox": "bbox",
+    "width": "imagewidth imgwidth imagew imgw width",
+    "height": "imageheight imgheight imageh imgh height",
+    "score": "score confidence conf",
+    "ignore": "ignore iscrowd difficult isgroupof",
+    "split": "split subset set",
+}
+_LAYOUTS = (
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("x", "y", "w", "h"),
+    ("xmin", "ymin", "w", "h"),
+    ("cx", "cy", "w", "h"),
+    ("bbox",),
+)
+# Without a header: a pattern of image (i), text (t) and number (n) cells -> its columns.
+_HEADERLESS = {
+    "innnn": "image xmin ymin xmax ymax",
+    "innnn[tn]": "image xmin ymin xmax ymax class",
+    "itnnnn": "image class xmin ymin xmax ymax",
+    "innnntn": "image xmin ymin xmax ymax class score",
+    "innnntnn": "image xmin ymin xmax ymax class width height",
+    "inntnnnn": "image width height class xmin ymin xmax ymax",
+    "[tn]nnnninn": "class x y w h image width height",
+}
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # how a cell that a spreadsheet would run starts
+
+
+def read(file: Path, builder: Builder, split: str | None) -> None:
+    rows, mark = read_rows(file)
+    columns, layout, rows = _columns(file, rows)
+    names = {str(key): name for key, name in label_map_near(file, builder).items()}
+    builder.declare(names.values())
+    entries: dict[tuple[str, str | None], Entry] = {}
+    for line, cells in rows:
+        row = {key: cells[index] for key, index in columns.items() if index < len(cells)}
+        try:
+            key = _text(row.get("image"), "the image"), split_named([row.get("split", "")]) or split
+            if key not in entries:
+                size = stated_size(row.get("width"), row.get("height"), mark)
+                places = f"{file}, line {line}", f"{file}, line"
+                entries[key] = builder.image(key[0], file, *places, key[1], size)
+            if any(row.get(column, "").strip("[]") for column in layout):
+                name = _text(row.get("class"), "the class")
+                name = name if name in names.values() else names.get(name.removesuffix(".0"), name)
+                ignore = flag(row.get("ignore"), "ignore")
+                score = number(row["score"], "the score", mark) if row.get("score") else NO_SCORE
+                builder.box(entries[key], line, _corners(row, layout, mark), name, ignore, score)
+        except BadValue as error:
+            builder.fail(f"{file}, line {line}", error)
+
+
+def _text(cell: str | None, what: str) -> str:
+    text = text_of(cell, what)
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _corners(row: dict[str, str], layout: tuple[str, ...], mark: str) -> Corners:
+    if layout == ("bbox",):
+        return corners_of_xywh(re.findall(r"[^\s,;\[\]()]+", row["bbox"]), "bbox")
+    a, b, c, d = corners([row.get(column) for column in layout], layout, mark)
+    if layout[0] == "cx":
+        return a - c / 2, b - d / 2, a + c / 2, b + d / 2
+    return (a, b, a + c, b + d) if layout[2] == "w" else (a, b, c, d)
+
+
+def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], tuple[str, ...], list[Row]]:
+    """Where each column is, which of them give the box, and the rows that hold data."""
+    for at, (_, header) in enumerate(rows[:30]):
+        columns = _named_columns(header)
+        if "image" in columns and (layout := _layout(columns)):
+            return columns, layout, _data(rows[at + 1 :], header, columns["image"])
+    for line, cells in rows:
+        kinds = "".join(_kind(cell) for cell in cells)
+        if kinds.count("n") < 4:
+            continue
+        if re.search(r"(?i)\.(jpe?g|png) \d+$", cells[0]):  # boxes that spaces set apart
+            break
+        first = len(kinds) - len(kinds.lstrip(" "))
+        kinds = kinds.strip() if "i" in kinds else "i" + kinds.strip()[1:]
+        for pattern, names in _HEADERLESS.items():
+            if re.fullmatch(pattern, kinds):
+                columns = {name: index for index, name in enumerate(names.split(), start=first)}
+                # Above the first box, a row is a title unless it names an image without boxes.
+                kept = [r for r in rows if r[0] >= line or "i" in map(_kind, r[1])]
+                if any(
+                    len(r[1]) == len(cells) and all(r[1]) for r in rows[:30] if r not in kept[:30]
+                ):
+                    break  # a header with unknown names
+                return columns, _layout(columns), _data(kept, [], columns["image"])
+        break
+    raise Unreadable(
+        file,
+        "cannot tell which columns hold the image and the box. "
+        "Start the table with a header such as filename,class,xmin,ymin,xmax,ymax.",
+    )
+
+
+def _data(rows: list[Row], header: list[str], image: int) -> list[Row]:
+    """Without repeated headers, comments, and notes of one cell."""
+
+    def is_note(cells: list[str]) -> bool:
+        lone = (
+            sum(map(bool, cells)) == 1 and " " in "".join(cells) and not any(map(is_number, cells))
+        )
+        names_image = image < len(cells) and _kind(cells[image]) == "i"
+        return (lone or cells[0].startswith("# ")) and not names_image
+
+    return [(line, cells) for line, cells in rows if cells != header and not is_note(cells)]
+
+
+def _named_columns(header: list[str]) -> dict[str, int]:
+    words = [re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", cell[:100].lower()) for cell in header]
+    columns: dict[str, int] = {}
+    for column, spellings in _SPELLINGS.items():
+        found = (words.index(word) for word in spellings.split() if word in words)
+        index = next((index for index in found if index not in columns.values()), None)
+        if index is not None:
+            columns[column] = index
+    # Where nothing else gives the box an extent, plain width and height are the box's.
+    if not _layout(columns) and {"width", "height"} <= set(words):
+        for short, long in (("w", "width"), ("h", "height")):
+            columns[short] = words.index(long)
+            if columns.get(long) == columns[short]:
+                del columns[long]
+    return columns
+
+
+def _layout(columns: dict[str, int]) -> tuple[str, ...]:
+    return next((layout for layout in _LAYOUTS if columns.keys() >= set(layout)), ())
+
+
+def _kind(cell: str) -> str:
+    if not cell or is_number(cell):
+        return "n" if cell else " "
+    return "i" if f".{cell.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and "." in cell else "t"
+
+
+def write(dataset: Dataset, out: Path) -> None:
+    """TensorFlow Object Detection's columns, then score, ignore and split where used."""
+    images, folder = dataset.annotations, out.parent.resolve()
+    header = ["filename", "width", "height", "class", *_LAYOUTS[0]]
+    header += ["score"] * any(each.scores is not None for each in images)
+    header += ["ignore"] * any(each.ignore.any() for each in images)
+    header += ["split"] * (len({each.split for each in images}) > 1)
+    with writing(out) as file:
+        writer = csv.DictWriter(file, header, extrasaction="ignore")
+        writer.writeheader()
+        for annotation in images:
+            image = {"filename": _as_text(relative_name(annotation.path, folder))}
+            size = dict(zip(("width", "height"), size_of(annotation) or (), strict=False))
+            boxes = [
+                {
+                    "class": "" if box.label == ANY_CLASS else _as_text(dataset.classes[box.label]),
+                    "score": box.score,
+                    "ignore": int(box.ignore),
+                    **dict(zip(_LAYOUTS[0], box.corners, strict=True)),
+                }
+                for box in boxes_of(annotation)
+            ]
+            writer.writerows(
+                {**image, **size, **box, "split": annotation.split} for box in boxes or [{}]
+            )
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell

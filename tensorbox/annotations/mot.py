@@ -1,0 +1,123 @@
+"""MOTChallenge: `frame, track, x, y, width, height, flag, ...` in `gt/gt.txt`, beside `img1/`."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.dataset import NO_SCORE
+from tensorbox.annotations.files import child, read_lines
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.rows import Row, read_rows
+from tensorbox.annotations.values import (
+    corners_of_xywh,
+    is_number,
+    number,
+    stated_size,
+    whole_number,
+)
+from tensorbox.images import IMAGE_SUFFIXES, walk_files
+
+
+def read(file: Path, builder: Builder, split: str | None) -> None:
+    rows, mark = read_rows(file)
+    rows = _data(rows)
+    by_frame: dict[int, list[Row]] = defaultdict(list)
+    for line, cells in rows:
+        try:
+            if len(cells) < 6:
+                raise BadValue("expected frame, track, x, y, width, height. Complete the row.")
+            by_frame[whole_number(cells[0], "the frame", mark)].append((line, cells))
+        except BadValue as error:
+            builder.fail(f"{file}, line {line}", error)
+    if not by_frame:
+        raise Unreadable(file, "it has no rows of frame, track, x, y, width, height.")
+
+    sequence = file.parent.parent if file.parent.name.lower() in ("gt", "det") else file.parent
+    settings = _settings(sequence, builder)
+    size = stated_size(settings.get("imwidth"), settings.get("imheight"))
+    folders = (child(sequence, name) for name in (settings.get("imdir", "img1"), "img", "images"))
+    folder = next((folder for folder in folders if folder), None)
+    images = _images_by_frame(folder or sequence, min(by_frame))
+    names = _class_names(file, builder)
+    # The seventh column of detections is a score; that of the truth is 0 for boxes to ignore.
+    scored = any(_seventh(cells, mark) not in (0, 1, -1) for _, cells in rows)
+
+    # gt.txt covers its whole sequence; a part such as gt_val_half.txt only its own frames.
+    whole, first, last = file.name.lower() == "gt.txt", min(by_frame), max(by_frame)
+    for frame in sorted({*by_frame, *(f for f in images if whole or first <= f <= last)}):
+        name = f"{frame:06d}{settings.get('imext', '.jpg')}"
+        path = images.get(frame) or (folder or sequence / "img1") / name
+        origin = f"{file}, frame {frame}"
+        entry = builder.image(path.name, file, origin, f"{file}, line", split, size, path)
+        for row in by_frame.get(frame, ()):
+            try:
+                _read_box(row, entry, builder, names, scored, mark)
+            except BadValue as error:
+                builder.fail(f"{file}, line {row[0]}", error)
+
+
+def _read_box(
+    row: Row, entry: Entry, builder: Builder, names: list[str], scored: bool, mark: str
+) -> None:
+    line, cells = row
+    corners = corners_of_xywh(cells[2:6], "the box", mark)
+    seventh = number(cells[6], "the seventh value", mark) if len(cells) > 6 else 1.0
+    name = ""
+    # Ten columns end in world coordinates; eight or nine in class and visibility.
+    if len(cells) in (8, 9) and (class_id := whole_number(cells[7], "the class", mark)) > 0:
+        if names and class_id > len(names):
+            raise BadValue(f"the class is {class_id}, but labels.txt names only {len(names)}.")
+        name = names[class_id - 1] if names else builder.numbered_class(class_id, first=1)
+    ignore = not scored and seventh == 0
+    builder.box(entry, line, corners, name, ignore, seventh if scored else NO_SCORE)
+
+
+def _seventh(cells: list[str], mark: str) -> float:
+    try:
+        return number(cells[6], "", mark)
+    except (BadValue, IndexError):
+        return 1
+
+
+def _data(rows: list[Row]) -> list[Row]:
+    """Without titles, headers and comments, and without empty cells at either end."""
+    rows = [row for row in rows if any(map(is_number, row[1][:4])) and row[1][0][:1] != "#"]
+    margin = min((next(i for i, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
+    for _, cells in rows:
+        del cells[:margin]
+        while not cells[-1]:
+            cells.pop()
+    return rows
+
+
+def _settings(sequence: Path, builder: Builder) -> dict[str, str]:
+    if not (file := child(sequence, "seqinfo.ini")):
+        return {}
+    builder.files[file] = None
+    pairs = (line.partition("=") for _, line in read_lines(file))
+    return {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
+
+
+def _class_names(file: Path, builder: Builder) -> list[str]:
+    """CVAT lists them beside the boxes."""
+    if not (listing := child(file.parent, "labels.txt")) or listing == file:
+        return []
+    builder.files[listing] = None
+    names = [line for _, line in read_lines(listing)]
+    builder.declare(names)
+    return names
+
+
+def _images_by_frame(folder: Path, first_frame: int) -> dict[int, Path]:
+    """By the number that ends each name where that tells them apart, else in order from 1."""
+    paths = [path for path in walk_files(folder, 0) if path.suffix.lower() in IMAGE_SUFFIXES]
+    numbers = [re.search(r"\d+$", path.stem) for path in paths]
+    images = {int(n[0]): path for n, path in zip(numbers, paths, strict=True) if n}
+    if not images or len(images) < sum(map(bool, numbers)) / 2:
+        return dict(enumerate(paths, start=1))
+    if len(images) < sum(map(bool, numbers)):
+        raise Unreadable(folder, "two images there have the same frame number. Remove one.")
+    if 0 in images and first_frame > 0:  # the frames count from 1, and the files from 0
+        return {frame + 1: path for frame, path in images.items()}
+    return images

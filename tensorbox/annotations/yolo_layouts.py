@@ -1,0 +1,182 @@
+"""The ways to point at a YOLO set: `data.yaml`, Darknet's `.data`, an image list, a folder."""
+
+import os
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.files import child, parse_json, read_lines, read_text
+from tensorbox.annotations.locating import as_written, parts_of
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.splits import split_named
+from tensorbox.annotations.values import text_of, whole_number
+from tensorbox.annotations.yolo import LabelReader, twin_folder
+from tensorbox.images import walk_files
+
+_NAME_FILES = (
+    r"data(set)?\.ya?ml",
+    r".*\.ya?ml",
+    r"_?classes\.txt",
+    r".*\.names(\.txt)?|_darknet\.labels",
+    r"notes\.json",
+    r"(labels|(class_?)?names|predefined_classes)\.txt",
+)
+
+
+def read_yaml(file: Path, builder: Builder, split: str | None) -> None:
+    settings = _yaml(file)
+    reader = LabelReader(builder, _names_in(settings, file, builder), "kpt_shape" in settings)
+    _read_splits(settings, file, builder, reader)
+
+
+def read_darknet(file: Path, builder: Builder, split: str | None) -> None:
+    pairs = (line.partition("=") for _, line in read_lines(file))
+    settings = {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
+    _read_splits(settings, file, builder, LabelReader(builder, _names_in(settings, file, builder)))
+
+
+def read_list(file: Path, builder: Builder, split: str | None) -> None:
+    reader = _reader_near(file.parent, builder)
+    images = _listed_images(file, builder, split)
+    if not any(map(reader.label_of, images)):
+        raise Unreadable(
+            file,
+            "read as a list of images, it leads to no YOLO or Pascal VOC label file. "
+            "Name the labels themselves, or the data set's folder.",
+        )
+    reader.read_images(images, file, split)
+
+
+def read_label_files(files: list[tuple[Path, str | None]], builder: Builder) -> None:
+    by_folder = defaultdict(list)
+    for file, split in files:
+        by_folder[file.parent, split].append(file)
+    for (folder, split), labels in by_folder.items():
+        with builder.at(folder):
+            reader = _reader_near(folder, builder)
+            reader.read_labels(labels, split, negatives=builder.source.is_dir())
+
+
+def _read_splits(
+    settings: dict[str, Any], file: Path, builder: Builder, reader: LabelReader
+) -> None:
+    root = text_of(settings.get("path"), "path")
+    missing, found = [], False
+    for key in ("train", "val", "valid", "validation", "test"):
+        split, value = split_named([key]), settings.get(key)
+        for written in (text_of(v, key) for v in (value if isinstance(value, list) else [value])):
+            if written.lower() in ("", "null", "~", "none"):
+                continue
+            if not (place := _locate(written, root, file.parent)):
+                missing.append((f"{file}, {key}", f"found no '{written}'"))
+                continue
+            found = True
+            with builder.at(place):
+                if place.is_dir():
+                    reader.read_folder(twin_folder(place, "labels", "images") or place, split)
+                else:
+                    reader.read_images(_listed_images(place, builder, split), place, split)
+    if not found:
+        where, cause = missing[0] if missing else (str(file), "it has no train, val or test")
+        raise Unreadable(where, f"{cause}. Give the path of the images from this file's folder.")
+    for where, cause in missing:
+        builder.warn("missing split", where, f"{cause}, so it is left out.")
+
+
+def _locate(written: str, root: str, folder: Path) -> Path | None:
+    """A file or folder that a configuration names, though the set has moved since."""
+    parts, above = parts_of(written), parts_of(root)
+    exact = as_written(written, as_written(root, folder))
+    # Roboflow writes ../train/images for a folder that lies beside the file.
+    if written.startswith("..") and not root and (beside := child(folder, *parts)):
+        return beside
+    if os.path.exists(exact):  # noqa: PTH110 (Path.exists raises on overlong names)
+        return exact
+    whole = [*above, *parts][-20:]
+    for start in range(len(whole)):
+        tail = whole[start:]
+        if split_named(tail) != split_named(parts) and split_named(parts):
+            break  # 'images' is not 'valid/images'
+        for base in (folder, *folder.parents[: 2 if len(tail) > 1 else 0]):
+            if found := child(base, *tail):
+                return found
+    return None
+
+
+def _listed_images(file: Path, builder: Builder, split: str | None) -> list[Path]:
+    builder.files[file] = None
+    images = []
+    for number, line in read_lines(file):
+        with builder.at(origin := f"{file}, line {number}"):
+            name = text_of(line.strip('"'), "the image")
+            images.append(builder.find(name, file, origin, split) or _likely(name, file.parent))
+    return images
+
+
+def _likely(name: str, folder: Path) -> Path:
+    """Where a listed image that is missing should be, so that its label file is still found."""
+    *folders, last = parts_of(name) or [name]
+    home = _locate("/".join(folders), "", folder) if folders else None
+    return home / last if home else as_written(name, folder)
+
+
+def _yaml(file: Path) -> dict[str, Any]:
+    try:  # the base loader leaves every value text: a class may be called 'no' or '007'
+        document = yaml.load(read_text(file).expandtabs(2), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{file}, line {mark.line + 1}" if mark else file
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise Unreadable(place, f"malformed YAML ({cause}). Mend it there.") from None
+    if not isinstance(document, dict):
+        raise Unreadable(file, "expected YOLO's keys train, val and names.")
+    return {str(key).strip().lower(): value for key, value in document.items()}
+
+
+def _names_in(settings: dict[str, Any], file: Path, builder: Builder) -> dict[int, str]:
+    names = settings.get("names")
+    if isinstance(names, str) and names:  # the path of a file of names, or the only name
+        if listing := _locate(text_of(names, "names"), "", file.parent):
+            return _listed_names(listing, builder)
+        names = None if re.search(r"\.(names|txt)$", names) else names.split(",")
+    if not names:
+        return _names_near(file.parent, builder, skip_yaml=True)[0]
+    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+    by_id = {whole_number(key, "a key of names"): text_of(name, "a name") for key, name in pairs}
+    return {key: name or str(key) for key, name in sorted(by_id.items())}
+
+
+def _listed_names(file: Path, builder: Builder) -> dict[int, str]:
+    builder.files[file] = None
+    text = read_text(file)
+    if file.suffix.lower() != ".json":  # a blank line is no class; a name may start with #
+        return dict(enumerate(line.strip() for line in text.split("\n") if line.strip()))
+    with suppress(KeyError, TypeError, BadValue):  # Label Studio's notes
+        categories = parse_json(text, file)["categories"]
+        return {whole_number(each["id"], ""): text_of(each["name"], "") for each in categories}
+    return {}
+
+
+def _names_near(folder: Path, builder: Builder, skip_yaml: bool) -> tuple[dict[int, str], bool]:
+    """The nearest list of class names, and whether it says that rows go on with keypoints."""
+    for home in (folder, *folder.parents[:3]):
+        files = [file for file in walk_files(home, 0) if file.is_file()]
+        for pattern in _NAME_FILES[2 if skip_yaml else 0 :]:
+            for file in (file for file in files if re.fullmatch(pattern, file.name.lower())):
+                if file.suffix.lower() not in (".yaml", ".yml"):
+                    if names := _listed_names(file, builder):
+                        return names, False
+                elif re.search(r"(?im)^\W*names\W*:", read_text(file)):
+                    builder.files[file], settings = None, _yaml(file)
+                    return _names_in(settings, file, builder), "kpt_shape" in settings
+    return {}, False
+
+
+def _reader_near(folder: Path, builder: Builder) -> LabelReader:
+    home = twin_folder(folder, "images", "labels") or folder
+    return LabelReader(builder, *_names_near(home, builder, skip_yaml=False))
