@@ -76,17 +76,32 @@ class Norm:
 
 
 class BatchNorm(tf.Module):
+    """Normalises by the batch's statistics in training, and by each image's own otherwise."""
+
     def __init__(self, scope: Scope, channels: int, norm: Norm) -> None:
         self.norm = norm
         self.beta = scope.variable("beta", [channels], constant(0))
         self.gamma = scope.variable("gamma", [channels], constant(1)) if norm.gamma else None
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
-        axes = [0, 1, 2] if mode.training else [1, 2]
-        mean, variance = tf.nn.moments(tf.cast(x, tf.float32), axes, keepdims=True)
-        scale = tf.math.rsqrt(variance + self.norm.epsilon)
-        scale = scale if self.gamma is None else scale * self.gamma
+        gamma = tf.ones(self.beta.shape) if self.gamma is None else self.gamma
+        if mode.training and tf.distribute.get_strategy().num_replicas_in_sync == 1:
+            # One operation each way, which keeps only its input for the gradient.
+            fused = tf.compat.v1.nn.fused_batch_norm(x, gamma, self.beta, epsilon=self.norm.epsilon)
+            return fused[0]
+        mean, variance = tf.nn.moments(tf.cast(x, tf.float32), [1, 2], keepdims=True)
+        if mode.training:
+            mean, variance = self._over_all_replicas(mean, variance)
+        scale = gamma * tf.math.rsqrt(variance + self.norm.epsilon)
         return x * tf.cast(scale, x.dtype) + tf.cast(self.beta - mean * scale, x.dtype)
+
+    @staticmethod
+    def _over_all_replicas(mean: tf.Tensor, variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The global batch's moments from each image's. Float64 keeps the subtraction exact."""
+        mean, variance = tf.cast(mean, tf.float64), tf.cast(variance, tf.float64)
+        local = tf.reduce_mean(tf.stack([mean, variance + mean * mean]), axis=1)
+        mean, square = tf.unstack(tf.distribute.get_replica_context().all_reduce("MEAN", local))
+        return tf.cast(mean, tf.float32), tf.cast(square - mean * mean, tf.float32)
 
 
 def read_folded_norm(
