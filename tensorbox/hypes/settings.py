@@ -100,6 +100,8 @@ class Stitch(Section):
     """IoU above which two cells' boxes are the same object."""
     average: bool = False
     """Report the score-weighted mean of the boxes that agree, instead of the best one."""
+    clip: bool = False
+    """Cut predicted boxes at the image's edges. Turn it off where labels reach outside."""
     max_boxes: PositiveInt = 1000
     """Most boxes from one image or tile. Derived."""
 
@@ -316,6 +318,7 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "jitter.colour": 0.2,
     "stitch.tau": 0.5,
     "stitch.average": True,
+    "stitch.clip": True,
     "logging.display_iter": 100,
     "logging.save_iter": 500,
     "logging.keep_checkpoints": 3,
