@@ -17,10 +17,13 @@ class Found(NamedTuple):
     def take(self, index: np.ndarray | slice) -> "Found":
         return Found(self.boxes[index], self.scores[index], self.labels[index])
 
+    def best_first(self) -> "Found":
+        return self.take(np.argsort(-self.scores, kind="stable"))
+
 
 def candidate_limit(max_boxes: int) -> int:
     """How many of the best candidates are stitched. Many cells see each object."""
-    return max(8192, 16 * max_boxes)
+    return min(max(8192, 16 * max_boxes), 2**30)
 
 
 def stitch(
@@ -48,9 +51,7 @@ def merge(found: Found, sources: np.ndarray, tau: float, average: bool) -> Found
     order = np.argsort(-found.scores, kind="stable")
     (boxes, scores, labels), sources = found.take(order), sources[order]
     strong, weak = near_pairs(boxes, labels, tau)
-    shared = geometry.areas(_common(boxes[strong], boxes[weak]))
-    areas = geometry.areas(boxes)
-    overlap = shared / (areas[strong] + areas[weak] - shared)
+    overlap = paired_ious(boxes[strong], boxes[weak])
     pairs = np.flatnonzero((overlap > tau) & (sources[strong] != sources[weak]))
     pairs = pairs[np.lexsort((weak[pairs], -overlap[pairs], strong[pairs]))]
     bounds = np.searchsorted(strong[pairs], np.arange(len(boxes) + 1)).tolist()
@@ -97,9 +98,16 @@ def near_pairs(boxes: np.ndarray, labels: np.ndarray, tau: float) -> tuple[np.nd
     return np.minimum(first, second), np.maximum(first, second)
 
 
-def _common(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.hstack(
-        [np.maximum(first[:, :2], second[:, :2]), np.minimum(first[:, 2:], second[:, 2:])]
+def paired_ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The IoU of each of `first` [n, 4] with the box at the same place in `second`."""
+    shared = geometry.areas(common(first, second))
+    return shared / np.maximum(geometry.areas(first) + geometry.areas(second) - shared, 1e-12)
+
+
+def common(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The region that each such pair shares; inside out where there is none."""
+    return np.where(
+        [True, True, False, False], np.maximum(first, second), np.minimum(first, second)
     )
 
 

@@ -1,0 +1,136 @@
+"""The detector that people call."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+
+from tensorbox.console import warn
+from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import Hypes, load_hypes
+from tensorbox.inference import formats, tiling
+from tensorbox.inference.detections import Detections, ImageLike, pixels_of
+from tensorbox.inference.engine import Engine
+from tensorbox.inference.merging import Found
+
+_FAR_SMALLER = 0.5  # objects at less than this share of their size in training are mostly missed
+
+
+class Detector:
+    """Finds boxes in images. Several threads may share one.
+
+    >>> detector = Detector.load("output/my_run")
+    >>> found = detector("photo.jpg")
+    >>> found.boxes, found.scores, found.names
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._warned: set[str] = set()
+        self.hypes: Hypes = engine.card.hypes
+        self.classes: tuple[str, ...] = tuple(self.hypes.data.classes)
+        self.threshold: float = engine.card.threshold  # the one with the best F1 in validation
+        self.source: Path = engine.source  # the checkpoint's prefix, or the export
+
+    @classmethod
+    def load(
+        cls,
+        weights: str | os.PathLike[str],
+        *,
+        tau: float | None = None,
+        max_boxes: int | None = None,
+        hypes: str | os.PathLike[str] | None = None,
+    ) -> "Detector":
+        """Load a run folder's best checkpoint, a checkpoint, or an export.
+
+        `tau` and `max_boxes` replace the model's `stitch` keys. `hypes` is a file that describes a
+        checkpoint, in place of the `hypes.json` beside it.
+        """
+        path, changes = Path(weights).expanduser(), formats.stitch_changes(tau, max_boxes)
+        if name := formats.format_of(path):
+            return cls(formats.module_for(name).load(path, changes))
+
+        from tensorbox.runs import find_checkpoint
+
+        find_checkpoint(path)  # a mistyped path fails before TensorFlow's slow import
+        given = None if hypes is None else load_hypes(Path(hypes))
+
+        from tensorbox.inference.checkpoint import CheckpointEngine
+
+        return cls(CheckpointEngine(path, changes, given))
+
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, images: ImageLike, min_conf: float | None = None, tile: bool = False
+    ) -> Detections: ...
+
+    @overload
+    def __call__(
+        self, images: Sequence[ImageLike], min_conf: float | None = None, tile: bool = False
+    ) -> list[Detections]: ...
+
+    def __call__(
+        self,
+        images: ImageLike | Sequence[ImageLike],
+        min_conf: float | None = None,
+        tile: bool = False,
+    ) -> Detections | list[Detections]:
+        """The boxes in a path, RGB array or PIL image, or in each of a list of them.
+
+        `min_conf` defaults to `threshold`; 0 gives all boxes, down to a score of 0.001. `tile`
+        looks at a large image piece by piece, at the scale of training.
+        """
+        min_conf = self.threshold if min_conf is None else min_conf
+        if not 0 <= min_conf <= 1:
+            raise TensorBoxError(f"min_conf is {min_conf}, but it must be a score from 0 to 1.")
+        if isinstance(images, Sequence) and not isinstance(images, str | bytes):
+            return [self._detect(pixels_of(image), min_conf, tile) for image in images]
+        return self._detect(pixels_of(images), min_conf, tile)
+
+    def candidates(self, image: ImageLike) -> Detections:
+        """Every cell's boxes before stitching, down to a score of 0.001. Checkpoints only."""
+        if not hasattr(self._engine, "candidates"):
+            raise TensorBoxError(
+                f"{self.source} is an export, which keeps no suppressed boxes. "
+                "Give the run folder instead, or leave out --show_suppressed."
+            )
+        return self._detections(self._engine.candidates(pixels_of(image)))
+
+    def __repr__(self) -> str:
+        return (
+            f"<Detector {self.source}: {', '.join(self.classes)}; threshold {self.threshold:.3g}>"
+        )
+
+    def _detect(self, image: np.ndarray, min_conf: float, tile: bool) -> Detections:
+        def one_pass(pixels: np.ndarray) -> Found:
+            found, dropped = self._engine(pixels)
+            if dropped >= max(min_conf, self.threshold):
+                self._warn_once(
+                    "limit",
+                    f"the limit of {self.hypes.stitch.max_boxes:,} on boxes dropped one with a "
+                    f"score of {dropped:.2f}, so counts are too low. Raise --max_boxes"
+                    f"{'' if tile else ', or use --tile'}.",
+                )
+            return found
+
+        if tile:
+            return self._detections(tiling.tiled(one_pass, image, self.hypes)).above(min_conf)
+        height, width = image.shape[:2]
+        if (zoom := tiling.zoom_against_training(self.hypes, (width, height))) < _FAR_SMALLER:
+            self._warn_once(
+                "zoom",
+                f"a {width}x{height} image is seen at {zoom:.0%} of the scale of training. If its "
+                "objects span as many pixels as those in training, use --tile to find them.",
+            )
+        return self._detections(one_pass(image)).above(min_conf)
+
+    def _detections(self, found: Found) -> Detections:
+        boxes, scores = found.boxes.astype(np.float32), found.scores.astype(np.float32)
+        return Detections(boxes, scores, found.labels.astype(np.int32), self.classes)
+
+    def _warn_once(self, topic: str, line: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(line)

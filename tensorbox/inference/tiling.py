@@ -1,0 +1,112 @@
+"""Large images, as overlapping tiles at the scale of training.
+
+An object smaller than the overlap is whole in some tile. A larger one may be cut in all of them, so
+its pieces are joined. One about as large as a tile may not be recognised from pieces, so tiles of
+twice the size follow, and twice that, until one holds the whole image.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import product
+
+import numpy as np
+
+from tensorbox import boxes as geometry
+from tensorbox.hypes import Hypes
+from tensorbox.images import Size
+from tensorbox.inference.merging import Found, common, merge, near_pairs, paired_ious
+
+_OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
+_AT_EDGE = 0.02  # a side this near a seam, as a share of the tile, may have been cut by it
+_SAME_OBJECT = 0.5  # IoU of two passes' boxes, within the region that both saw
+_GREY = 117
+
+
+def tile_size(hypes: Hypes) -> Size:
+    """The largest image that the network sees at the scale of training."""
+    if not hypes.keep_shape:
+        width, height = hypes.data.image_size or (hypes.image_width, hypes.image_height)
+        return width, height
+    typical = max(hypes.data.image_size or [1])
+    side = max(typical, int(hypes.max_image_side / hypes.image_scale))
+    return side, side
+
+
+def zoom_against_training(hypes: Hypes, size: Size) -> float:
+    """How large one pass makes an object, against one of as many pixels in training."""
+    tile = tile_size(hypes)
+    if hypes.keep_shape:
+        return min(1, tile[0] / max(size))
+    return min(tile[0] / size[0], tile[1] / size[1])
+
+
+def tiled(one_pass: Callable[[np.ndarray], Found], image: np.ndarray, hypes: Hypes) -> Found:
+    size, tile = np.array(image.shape[1::-1]), np.array(tile_size(hypes))
+    if (size <= tile).all():
+        return one_pass(image)
+
+    pieces, windows, cuts = [], [], []
+    for level in range(math.ceil(math.log2((size / tile).max())) + 1):
+        for window, private in _windows(size, tile * 2**level):
+            x1, y1, x2, y2 = window
+            pixels = image[y1:y2, x1:x2]
+            found = one_pass(pixels if hypes.keep_shape else _padded(pixels, tile * 2**level))
+            boxes = found.boxes + [x1, y1, x1, y1]
+            margin = _AT_EDGE * np.tile(tile * 2**level, 2)
+            seam = window != [0, 0, *size]
+            cut = seam & ((window - boxes) * [-1, -1, 1, 1] < margin)  # [n, 4]
+            # A neighbour has a better view of a cut box that lies within their overlap.
+            within = (boxes[:, [2, 3, 0, 1]] - private) * [-1, -1, 1, 1] > margin
+            keep = ~(cut & within).any(axis=1) & (boxes[:, :2] < window[2:]).all(axis=1)
+            if level:  # only what is too large for the tiles before: the rest looks too small here
+                keep &= (geometry.sizes(boxes) > (1 - _OVERLAP) * tile * 2 ** (level - 1)).any(1)
+            pieces.append(found._replace(boxes=boxes).take(keep))
+            windows.append(window)
+            cuts.append(cut[keep])
+
+    found = Found(*map(np.concatenate, zip(*pieces, strict=True)))
+    sources = np.repeat(np.arange(len(pieces)), [len(piece.scores) for piece in pieces])
+    found = _completed(found, sources, np.array(windows), np.concatenate(cuts))
+    if hypes.stitch.clip:
+        found = found._replace(boxes=geometry.clipped(found.boxes, *size))
+    return merge(found, sources, hypes.stitch.tau, hypes.stitch.average)
+
+
+def _windows(size: np.ndarray, tile: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Evenly spread tiles as x1, y1, x2, y2, each with where its four neighbours' views end."""
+    spans = []
+    for length, side in zip(size, np.minimum(tile, size), strict=True):
+        count = math.ceil((length - side) / (side * (1 - _OVERLAP))) + 1
+        starts = np.linspace(0, length - side, count).round().astype(int)
+        ends = starts + side
+        spans.append(list(zip(starts, ends, [0, *ends[:-1]], [*starts[1:], length], strict=True)))
+    for (y1, y2, top, bottom), (x1, x2, left, right) in product(spans[1], spans[0]):
+        yield np.array([x1, y1, x2, y2]), np.array([left, top, right, bottom])
+
+
+def _padded(pixels: np.ndarray, tile: np.ndarray) -> np.ndarray:
+    """Filled out to the tile's shape, for a network that would stretch it to that shape."""
+    missing = tile - pixels.shape[1::-1]
+    return np.pad(pixels, [(0, missing[1]), (0, missing[0]), (0, 0)], constant_values=_GREY)
+
+
+def _completed(found: Found, sources: np.ndarray, windows: np.ndarray, cut: np.ndarray) -> Found:
+    """Each cut side moved out to where other passes saw the same object end."""
+    first, second = near_pairs(found.boxes, found.labels, tau=0)
+    piece, other = np.concatenate([first, second]), np.concatenate([second, first])
+    useful = cut[piece].any(axis=1) & (sources[piece] != sources[other])
+    piece, other = piece[useful], other[useful]
+
+    both = common(windows[sources[piece]], windows[sources[other]])
+    overlap = paired_ious(common(found.boxes[piece], both), common(found.boxes[other], both))
+    credible = (overlap > _SAME_OBJECT) & (found.scores[other] > found.scores[piece] / 10)
+    best_first = np.flatnonzero(credible)[np.argsort(-(overlap * found.scores[other])[credible])]
+    _, chosen = np.unique((piece * len(windows) + sources[other])[best_first], return_index=True)
+    piece, other = piece[best_first[chosen]], other[best_first[chosen]]  # one from each other pass
+
+    reach = found.boxes * [-1, -1, 1, 1]  # each side grows outwards
+    while True:  # an end is handed on by one tile a turn
+        before = reach.copy()
+        np.maximum.at(reach, piece, np.where(cut[piece], reach[other], -np.inf))
+        if (reach == before).all():
+            return found._replace(boxes=reach * [-1, -1, 1, 1])
