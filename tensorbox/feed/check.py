@@ -22,7 +22,7 @@ _SLIP_RARITY = 5  # a slip has at most a fifth of the boxes of the class that wa
 def box_problems(dataset: Dataset) -> Iterator[Problem]:
     table = BoxTable.of(dataset)
 
-    def problem(kind: str, row: int, remark: str) -> Problem:
+    def problem(kind: str, row: np.integer, remark: str) -> Problem:
         annotation = dataset.annotations[table.images[row]]
         corners = ", ".join(f"{value:g}" for value in table.boxes[row].tolist())
         box = (
@@ -74,7 +74,8 @@ def slip_problems(*datasets: Dataset) -> Iterator[Problem]:
     for rank, name in enumerate(names):
         for meant in names[:rank]:
             rare = counts[name] * _SLIP_RARITY <= counts[meant]
-            if plain[name] == plain[meant] or (rare and _one_slip(plain[name], plain[meant])):
+            pair = plain[name], plain[meant]
+            if pair[0] == pair[1] or (rare and (_one_slip(*pair) or _stray_keys(*pair))):
                 rename = f"data.rename={json.dumps({name: meant}, ensure_ascii=False)}"
                 yield Problem(
                     "suspected typing slip",
@@ -91,13 +92,21 @@ def _one_slip(name: str, meant: str) -> bool:
     """Whether one letter is missing, added, wrong or swapped with the next."""
     if abs(len(name) - len(meant)) > 1 or min(len(name), len(meant)) < 3:
         return False
+    if re.sub(r"\d+", "0", name) == re.sub(r"\d+", "0", meant):
+        return False  # numbered classes
     start = [*map(str.__eq__, name, meant), False].index(False)
     a, b = name[start:], meant[start:]
-    if a[:1].isdigit() and b[:1].isdigit():
-        return False  # numbered classes
     # In short names, and at the start, another letter makes another word: cat and car, RBC and WBC.
     wrong = a[1:] == b[1:] and start > 0 and len(name) > 3
     return wrong or a[1:] == b or a == b[1:] or (a[:2] == b[1::-1] and a[2:] == b[2:])
+
+
+def _stray_keys(name: str, meant: str) -> bool:
+    """Whether a key was held down, or a labelling tool's shortcuts (w, a, d) went into the name."""
+    if len(meant) < 3 or meant not in name:
+        return False
+    extra = name.replace(meant, "", 1)
+    return set(extra) <= set("wad") or re.search(r"(\D)\1\1", extra) is not None
 
 
 def _first_use(name: str, datasets: tuple[Dataset, ...]) -> str:

@@ -17,7 +17,7 @@ _WIDTH, _HEIGHT = 384, 288
 _SIDES = (28, 68)  # of a fruit's longer side, in pixels
 _MIN_VISIBLE = 0.6  # share of every fruit that later ones leave uncovered
 _SPRITE = 96  # side of the square in which a fruit is rendered
-_LIGHT = np.float32([-0.45, -0.55, 0.70])  # towards the lamp: left, up, out of the picture
+_LIGHT = np.array([-0.45, -0.55, 0.70])  # towards the lamp: left, up, out of the picture
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,8 @@ def _fruit(name: str, rng: np.random.Generator) -> np.ndarray:
     down, across = np.gradient(height, 2.2 / _SPRITE)
     normal = np.dstack([-across, -down, np.ones_like(height)])
     normal /= np.linalg.norm(normal, axis=2, keepdims=True)
-    halfway = (_LIGHT + np.float32([0, 0, 1])) / np.hypot(np.hypot(*_LIGHT[:2]), _LIGHT[2] + 1)
+    halfway = np.add(_LIGHT, (0, 0, 1))  # between the lamp and the eye
+    halfway /= np.linalg.norm(halfway)
     lit = 0.46 + 0.60 * (normal @ _LIGHT).clip(0)
     shine = gloss * (normal @ halfway).clip(0) ** 50
     rgb = (colour * lit[..., None] + shine[..., None]).clip(0, 1)

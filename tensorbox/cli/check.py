@@ -1,0 +1,122 @@
+"""`tensorbox check`: everything that is wrong with a data set, at once."""
+
+import argparse
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorbox.console import count, say
+from tensorbox.errors import TensorBoxError
+
+if TYPE_CHECKING:
+    from tensorbox.annotations import Dataset, Problem
+    from tensorbox.hypes import Hypes
+
+_DEFAULT_HYPES = "overfeat_rezoom"
+_DEFAULT_OUT = Path("output", "check")
+_PRINTED_PER_KIND = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help="a label file or a data set's folder")
+    parser.add_argument("--test_boxes", metavar="PATH", help="a test set to check beside it")
+    parser.add_argument(
+        "--hypes",
+        metavar="FILE_OR_NAME",
+        default=_DEFAULT_HYPES,
+        help="the hypes that you will train with (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key; repeatable"
+    )
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help=f"folder for the report and the contact sheet (default: {_DEFAULT_OUT})",
+    )
+
+
+def run(options: argparse.Namespace) -> int:
+    from tensorbox.drawing import save_image
+    from tensorbox.feed.check import class_counts
+    from tensorbox.feed.contact_sheet import contact_sheet
+    from tensorbox.feed.coverage import coverage_lines
+    from tensorbox.feed.derive import derive_settings
+    from tensorbox.feed.description import description_lines
+    from tensorbox.feed.review import review
+
+    given = _hypes(options)
+    found = review(given.data)
+    if (
+        len(found.problems) == 1
+        and found.problems[0].fatal
+        and not any(each.annotations for each in found.sets.values())
+    ):
+        raise TensorBoxError(str(found.problems[0]))  # nothing was read, so nothing can be reported
+    train, hypes = found.train, given
+    figures = [*description_lines(found.sets), ""]
+    if class_counts(train):
+        test = found.test if found.test and found.test.annotations else train
+        hypes, derived = derive_settings(given, train, test)
+        figures += [f"With the hypes {options.hypes}:", *derived]
+        figures += [*coverage_lines(train, test, given, hypes), ""]
+
+    errors = sum(problem.fatal for problem in found.problems)
+    verdict = f"{count(errors, 'error')}, {count(len(found.problems) - errors, 'warning')}."
+    for line in [*figures, *_problem_lines(found.problems, _PRINTED_PER_KIND), verdict]:
+        say(line)
+
+    out = options.out or _default_out(found.sets.values())
+    out.mkdir(parents=True, exist_ok=True)
+    report, sheet = out / "report.txt", out / "contact_sheet.jpg"
+    lines = [*figures, *_problem_lines(found.problems, None), verdict, ""]
+    report.write_text("\n".join(lines), encoding="utf-8", errors="backslashreplace")
+    say(f"Report: {report}")
+    sheet.unlink(missing_ok=True)  # never leave another data set's sheet beside this report
+    if train.annotations:
+        save_image(contact_sheet(train, hypes), sheet)
+        say(f"Contact sheet: {sheet}")
+    return 1 if errors else 0
+
+
+def _hypes(options: argparse.Namespace) -> "Hypes":
+    from tensorbox.hypes import load_hypes, updated
+    from tensorbox.hypes.loading import parse_assignments
+
+    if not options.path:
+        raise TensorBoxError("PATH is empty. Give a label file or a data set's folder.")
+    overrides = parse_assignments(options.set)
+    hypes = load_hypes(options.hypes, overrides)
+    test = options.test_boxes or overrides.get("data.test_idl", "")
+    if (
+        not test
+        and Path(hypes.data.train_idl or options.path).resolve() == Path(options.path).resolve()
+    ):
+        test = hypes.data.test_idl  # it is left out where it belongs to another training set
+    return updated(hypes, {"data.train_idl": options.path, "data.test_idl": test})
+
+
+def _problem_lines(problems: Sequence["Problem"], most: int | None) -> Iterator[str]:
+    groups = defaultdict(list)
+    for problem in problems:
+        groups[problem.fatal, problem.kind].append(problem)
+    for (fatal, kind), group in sorted(groups.items()):  # errors last, where they are seen
+        yield f"{'Error' if fatal else 'Warning'}: {count(len(group), kind)}"
+        yield from (f"  {problem}" for problem in group[:most])
+        if most and len(group) > most:
+            yield f"  ... and {len(group) - most:,} more, in the report."
+        yield ""
+
+
+def _default_out(datasets: Iterable["Dataset"]) -> Path:
+    """`output/check`, or a temporary folder where that would be inside the data set."""
+    folders = set()
+    for dataset in datasets:
+        folders.add(dataset.source if dataset.source.is_dir() else dataset.source.parent)
+        folders |= {annotation.path.parent for annotation in dataset.annotations}
+    if any(_DEFAULT_OUT.resolve().is_relative_to(folder.resolve()) for folder in folders):
+        return Path(tempfile.mkdtemp(prefix="tensorbox-check-"))
+    return _DEFAULT_OUT
