@@ -134,7 +134,11 @@ class Conv(tf.Module):
         gain: float = 1,
     ) -> None:
         self.scope, self.norm, self.stride, self.relu = scope, norm, stride, relu
-        self.pad = size // 2 if padding == "centred" and stride > 1 else None
+        self.padding: str | list[list[int]] = "SAME"  # centred as well, unless it strides
+        if padding == "centred" and stride > 1:
+            self.padding = (
+                [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]] if size > 1 else "VALID"
+            )
         self.weights = scope.variable("weights", [size, size, inputs, outputs], he_normal(gain))
         self.batch_norm = self.biases = None
         if norm is None or norm.folded:
@@ -143,10 +147,7 @@ class Conv(tf.Module):
             self.batch_norm = BatchNorm(scope / "BatchNorm", outputs, norm)
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
-        if self.pad:
-            x = tf.pad(x, [[0, 0], [self.pad, self.pad], [self.pad, self.pad], [0, 0]])
-        padding = "SAME" if self.pad is None else "VALID"
-        x = tf.nn.conv2d(x, tf.cast(self.weights, x.dtype), self.stride, padding)
+        x = tf.nn.conv2d(x, tf.cast(self.weights, x.dtype), self.stride, self.padding)
         if self.batch_norm is None:
             x = tf.nn.bias_add(x, tf.cast(self.biases, x.dtype))
         else:
