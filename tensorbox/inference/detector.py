@@ -10,9 +10,9 @@ import numpy as np
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import Hypes, load_hypes
-from tensorbox.inference import formats, tiling
+from tensorbox.inference import tiling
 from tensorbox.inference.detections import Detections, ImageLike, pixels_of
-from tensorbox.inference.engine import Engine
+from tensorbox.inference.engines import Engine, load_engine, stitch_changes
 from tensorbox.inference.merging import Found
 
 _FAR_SMALLER = 0.5  # objects at less than this share of their size in training are mostly missed
@@ -48,18 +48,8 @@ class Detector:
         `tau` and `max_boxes` replace the model's `stitch` keys. `hypes` is a file that describes a
         checkpoint, in place of the `hypes.json` beside it.
         """
-        path, changes = Path(weights).expanduser(), formats.stitch_changes(tau, max_boxes)
-        if name := formats.format_of(path):
-            return cls(formats.module_for(name).load(path, changes))
-
-        from tensorbox.runs import find_checkpoint
-
-        find_checkpoint(path)  # a mistyped path fails before TensorFlow's slow import
         given = None if hypes is None else load_hypes(Path(hypes))
-
-        from tensorbox.inference.checkpoint import CheckpointEngine
-
-        return cls(CheckpointEngine(path, changes, given))
+        return cls(load_engine(Path(weights).expanduser(), stitch_changes(tau, max_boxes), given))
 
     @overload
     def __call__(  # type: ignore[overload-overlap]

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -100,3 +101,9 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise TensorBoxError(
             f'This needs {module} ({error}). Install it with: pip install "tensorbox[{extra}]"'
         ) from error
+
+
+def cores() -> int:
+    """The cores that this process may use. Left alone, a runtime counts the whole machine's."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, 8)  # one image gives too little work for more

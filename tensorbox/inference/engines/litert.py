@@ -1,0 +1,44 @@
+"""Running an exported LiteRT file, which holds the network alone, without TensorFlow."""
+
+import threading
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.hypes.sizing import network_size, resized
+from tensorbox.inference.engines.base import (
+    CARD_NAME,
+    Card,
+    cores,
+    damaged,
+    from_network,
+    import_extra,
+    restitched,
+)
+from tensorbox.inference.merging import Found, stitch
+
+
+class LiteRTEngine:
+    def __init__(self, path: Path, changes: Mapping[str, float]) -> None:
+        runtime = import_extra("ai_edge_litert.interpreter", "litert")
+        try:
+            with zipfile.ZipFile(path) as attached:
+                text = attached.read(CARD_NAME)
+            interpreter = runtime.Interpreter(model_content=path.read_bytes(), num_threads=cores())
+            self._run = interpreter.get_signature_runner()
+        except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError) as error:
+            raise damaged(path, error) from error
+        self.source, self.card = path, restitched(Card.from_json(text, path), changes)
+        self._lock = threading.Lock()  # an interpreter has one set of buffers
+
+    def __call__(self, image: np.ndarray) -> tuple[Found, float]:
+        hypes, size = self.card.hypes, (image.shape[1], image.shape[0])
+        seen = network_size(hypes, size)
+        images = resized(image, seen)[None]
+        with self._lock:
+            outputs = self._run(input_tensor=images)
+        tau, average, limit = hypes.stitch.tau, hypes.stitch.average, hypes.stitch.max_boxes
+        found = stitch(outputs["boxes"][0], outputs["scores"][0], tau, average, limit + 1)
+        return from_network(found, seen, size, hypes)

@@ -1,0 +1,31 @@
+"""Running an exported SavedModel."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tensorbox.inference.engines.base import CARD_NAME, Card, damaged, from_serving, restitched
+from tensorbox.inference.merging import Found
+from tensorbox.runtime import tf
+
+CARD_PATH = Path("assets.extra") / CARD_NAME
+
+
+class SavedModelEngine:
+    def __init__(self, path: Path, changes: Mapping[str, float]) -> None:
+        self.source = path = path.parent if path.is_file() else path
+        if not (path / CARD_PATH).is_file():
+            raise damaged(path, f"it has no {CARD_PATH}")
+        card = Card.from_json((path / CARD_PATH).read_bytes(), path)
+        self.card = restitched(card, changes, fixed_in=path)
+        try:
+            self._model = tf.saved_model.load(str(path))
+        except Exception as error:  # a damaged file raises errors of nearly every type
+            raise damaged(path, error) from error
+
+    def __call__(self, image: np.ndarray) -> tuple[Found, float]:
+        outputs = self._model.signatures["serving_default"](input_tensor=tf.constant(image[None]))
+        arrays = {name: value.numpy() for name, value in outputs.items()}
+        size = image.shape[1], image.shape[0]
+        return from_serving(arrays, size, self.card.hypes.stitch.max_boxes)
