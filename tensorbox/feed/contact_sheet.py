@@ -1,5 +1,6 @@
 """One picture of a few training images: each as it is labelled, and as the network sees it."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tensorbox.annotations import Dataset
+from tensorbox.annotations import UNNAMED, Dataset
 from tensorbox.boxes import scaled
 from tensorbox.drawing import GREY, class_colour, draw_boxes
 from tensorbox.feed.jitter import View
@@ -23,7 +24,7 @@ _PAPER, _INK = (28, 28, 32), (225, 225, 225)
 
 def contact_sheet(dataset: Dataset, hypes: Hypes) -> np.ndarray:
     """The first samples of a training run, each beside its whole image. Needs readable images."""
-    samples = Samples(dataset, hypes, "train")
+    samples = Samples(replace(dataset, classes=dataset.classes or (UNNAMED,)), hypes, "train")
     numbers = range(min(_PAIRS, len(dataset.annotations)))
     shapes = [size[1] / size[0] for n in numbers if (size := samples.annotation(n).size)]
     room = (_TILE_WIDTH, round(_TILE_WIDTH * np.clip(np.median(shapes or [1]), 0.5, 1.25)))

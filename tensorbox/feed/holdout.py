@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorbox.annotations import Annotation, Dataset
+from tensorbox.feed.box_table import BoxTable
 from tensorbox.feed.image_check import without
 
 HELD_OUT_FILE = "held_out.json"  # in the run folder
@@ -20,17 +21,30 @@ def is_held_out(dataset: Dataset) -> bool:
 
 def hold_out(dataset: Dataset, share: float, seed: int) -> tuple[Dataset, Dataset] | None:
     """A training and a test part that both have objects, or nothing where there are too few."""
-    paths = list(dict.fromkeys(a.path for a in dataset.annotations))
-    with_objects = {a.path for a in dataset.annotations if not a.ignore.all()}
-    if share == 0 or len(with_objects) < 2:
+    annotations = dataset.annotations
+    table = BoxTable.of(dataset)
+    order = np.random.default_rng(seed).permutation(len(annotations))
+    has_objects = np.isin(order, table.images)
+    positives, negatives = order[has_objects].tolist(), order[~has_objects].tolist()
+    if share == 0 or len(positives) < 2:
         return None
-    shuffled = [paths[index] for index in np.random.default_rng(seed).permutation(len(paths))]
-    positives = [path for path in shuffled if path in with_objects]
-    negatives = [path for path in shuffled if path not in with_objects]
-    wanted = round(share * len(paths))
-    held = positives[: np.clip(round(share * len(positives)), 1, len(positives) - 1)]
-    held += negatives[: max(wanted - len(held), 0)]
-    return without(dataset, set(held)), without(dataset, set(paths) - set(held))
+
+    held: list[int] = []
+    left = np.bincount(table.labels)  # training boxes per class
+    for index in positives:
+        if len(held) >= max(round(share * len(positives)), 1):
+            break
+        labels = annotations[index].labels[~annotations[index].ignore]
+        after = left - np.bincount(labels, minlength=len(left))
+        if after[labels].all():  # a class's last image stays, or the class could not be learned
+            held.append(index)
+            left = after
+    held = held or positives[:1]
+    held += negatives[: max(round(share * len(annotations)) - len(held), 0)]
+
+    paths = {annotations[index].path for index in held}
+    test = tuple(annotations[index] for index in sorted(held))
+    return without(dataset, paths), replace(dataset, annotations=test)
 
 
 def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Dataset]:

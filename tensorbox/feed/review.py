@@ -49,7 +49,7 @@ def review(data: Data) -> Review:
     except TensorBoxError as error:
         problems.append(Problem("class mismatch", "hypes", str(error), True))
         plain = data.model_copy(update={"classes": [], "rename": {}})
-        train, test = select_sets(plain, split_of(source, "train") or source, None, problems)
+        train, test = select_sets(plain, split_of(source, "train") or source, None, [])
     if test is not None and is_held_out(test):
         train, test = hold_out_again(train, test)
     elif test is not None:
@@ -58,7 +58,7 @@ def review(data: Data) -> Review:
         problems += _untrained(train, data, sets.values())
 
     train, test = without(train, unreadable), test and without(test, unreadable)
-    return Review(list(dict.fromkeys(problems)), sets, train, test)
+    return Review(problems, sets, train, test)
 
 
 def _untrained(train: Dataset, data: Data, sets: Iterable[Dataset]) -> Iterator[Problem]:

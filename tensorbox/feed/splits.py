@@ -48,10 +48,10 @@ def load_splits(hypes: Hypes) -> Splits:
             train, test = hold_out_again(train, test)
         images = check_images(test, data.skip_bad_images, seed)
         test, digests = without(images.dataset, images.unreadable), digests | images.digests
-        problems += images.problems
+        found, known = images.problems, set(problems)  # an image in both sets is checked twice
         if not is_held_out(test):
-            problems += [*box_problems(test), *leak_problems(train, test, digests)]
-    problems = list(dict.fromkeys(problems))  # an image in both sets was checked twice
+            found += [*box_problems(test), *leak_problems(train, test, digests)]
+        problems += [problem for problem in found if problem not in known]
     _raise_first_error(problems, data)
     warn_once_per_kind(problems)
     _require_boxes(train, data)

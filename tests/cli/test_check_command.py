@@ -145,8 +145,11 @@ def test_classes_that_training_would_lose_are_named(capsys):
     assert "1 class mismatch" in capsys.readouterr().out
 
 
-def test_a_set_without_boxes_is_only_a_warning(capsys):
-    assert main(["check", write_set("set/a.json", {"a.jpg": []})]) == 0
+@pytest.mark.parametrize("rects", [[], [{"x1": 0, "y1": 0, "x2": 9, "y2": 9, "ignore": True}]])
+def test_a_set_without_objects_is_only_a_warning(capsys, rects):
+    labels = write_set("set/a.json", {"a.jpg": []})
+    Path(labels).write_text(json.dumps([{"image_path": "a.jpg", "rects": rects}]))
+    assert main(["check", labels]) == 0
     assert "1 empty training set" in capsys.readouterr().out
 
 

@@ -71,6 +71,13 @@ def test_both_parts_get_objects(tmp_path, share):
     assert labels(found.train).count("cat") == labels(found.test).count("cat") == 1
 
 
+def test_a_rare_class_keeps_a_training_image(tmp_path):
+    train = write_set(tmp_path / "a.json", ["cat"] * 9 + ["cat dog"])
+    for seed in range(5):
+        found = load(train, seed=seed, holdout=0.8)
+        assert "cat dog" in labels(found.train) and labels(found.test) == ["cat"] * 8
+
+
 @pytest.mark.parametrize(("images", "share"), [(1, 0.1), (3, 0.0)])
 def test_with_nothing_to_hold_out_the_training_images_are_tested(tmp_path, capsys, images, share):
     found = load(write_set(tmp_path / "a.json", ["cat"] * images), holdout=share)
@@ -179,6 +186,15 @@ def test_a_large_set_is_sampled_but_cut_and_missing_files_are_found(tmp_path, mo
     found = load(train, holdout=0, skip_bad_images=True).train
     assert len(found.annotations) == 29
     assert sum(annotation.size is not None for annotation in found.annotations) == 3
+
+
+def test_identical_problems_are_all_counted(tmp_path, capsys):
+    train = write_set(tmp_path / "a.json", ["cat", "cat"])
+    records = json.loads(train.read_text())
+    records[0]["rects"] *= 4
+    train.write_text(json.dumps(records))
+    load(train)
+    assert "3 duplicate boxes" in capsys.readouterr().err
 
 
 def test_each_kind_of_problem_gets_one_counted_warning(tmp_path, capsys):
