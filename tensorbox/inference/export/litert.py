@@ -1,12 +1,11 @@
 """Writing the network as a LiteRT file, in floats or with 8-bit convolutions."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tensorbox.hypes.sizing import network_size, resized
 from tensorbox.inference.engines.base import CARD_NAME, Card
 from tensorbox.inference.serving import IMAGE
 from tensorbox.model.network import Network

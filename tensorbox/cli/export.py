@@ -1,0 +1,49 @@
+"""`tensorbox export`: write a detector as a SavedModel, ONNX or LiteRT file."""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", metavar="W", required=True, help="a run folder or a checkpoint")
+    add(
+        "--format",
+        choices=("savedmodel", "onnx", "litert"),
+        help="default: what the ending of --out stands for",
+    )
+    add(
+        "--out",
+        metavar="PATH",
+        help="the file, or a SavedModel's folder (default: in the run folder)",
+    )
+    add("--int8", action="store_true", help="LiteRT with 8-bit convolutions: a quarter of the size")
+    add(
+        "--calibration",
+        metavar="PATH",
+        help="images or labels to calibrate and check on (default: the training images)",
+    )
+    add(
+        "--tau",
+        metavar="IOU",
+        type=float,
+        help="the IoU above which two boxes are one object (default: the model's)",
+    )
+    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+
+
+def run(options: argparse.Namespace) -> None:
+    from tensorbox.inference.export import export
+
+    out, calibration = (
+        Path(text).expanduser() if text else None for text in (options.out, options.calibration)
+    )
+    export(
+        Path(options.weights).expanduser(),
+        options.format,
+        out,
+        int8=options.int8,
+        calibration=calibration,
+        tau=options.tau,
+        max_boxes=options.max_boxes,
+    )

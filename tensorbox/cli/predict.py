@@ -1,0 +1,128 @@
+"""`tensorbox predict`: find boxes in images and video."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorbox.console import count, say
+from tensorbox.errors import TensorBoxError
+
+if TYPE_CHECKING:
+    from tensorbox.inference import Detector
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Without --weights, the three arguments IMAGE_OR_FOLDER WEIGHTS HYPES write results in "
+        "output/ beside the images, as the Python 3 fork of the original TensorBox did."
+    )
+    add = parser.add_argument
+    add("sources", metavar="SOURCE", nargs="+", help="an image, a video, a folder or a quoted glob")
+    add("--weights", metavar="W", help="a run folder, a checkpoint or an export")
+    add("--out", metavar="DIR", help="folder for the results (default: output/predictions)")
+    add(
+        "--min_conf",
+        metavar="SCORE",
+        type=float,
+        help="the lowest score that is reported (default: the model's threshold)",
+    )
+    add("--tile", action="store_true", help="cut large images into tiles at the training scale")
+    add("--format", help="also write the boxes as labels, in any format that `convert` writes")
+    add("--no_draw", action="store_true", help="write no drawn images or video")
+    add(
+        "--tau",
+        metavar="IOU",
+        type=float,
+        help="the IoU above which two boxes are one object (default: the model's)",
+    )
+    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+    add(
+        "--show_suppressed",
+        action="store_true",
+        help="also draw the candidates before stitching, in red",
+    )
+    add("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
+    if options.min_conf is not None and not 0 <= options.min_conf <= 1:
+        raise TensorBoxError(f"--min_conf is {options.min_conf}. Give a score from 0 to 1.")
+    if options.show_suppressed and options.tile:
+        raise TensorBoxError("--show_suppressed shows a single pass. Leave out it or --tile.")
+    if options.weights is not None:
+        return _predict(options, options.sources, options.weights)
+    if len(options.sources) != 3 or not options.sources[2].lower().endswith(".json"):
+        raise TensorBoxError("Name the model with --weights: a run folder, checkpoint or export.")
+    source, weights, hypes = options.sources
+    if options.out or options.format or options.no_draw:
+        return _predict(options, [source], weights, hypes)
+    return _predict_as_the_fork_did(options, source, weights, hypes)
+
+
+def _predict(
+    options: argparse.Namespace, sources: list[str], weights: str, hypes: str | None = None
+) -> int:
+    from tensorbox.annotations.writing import format_for
+    from tensorbox.inference.predicting import DRAWN, FRAMES, Job, labels_path
+    from tensorbox.inference.sources import find_sources
+
+    out = Path(options.out or "output/predictions").expanduser()
+    if out.exists() and not out.is_dir():
+        raise TensorBoxError(f"{out} is a file. --out names a folder.")
+    format = format_for(out, options.format) if options.format else None
+    if format:
+        labels_path(out, format)
+    files, errors = find_sources(sources, [out / DRAWN, out / FRAMES])
+    if not files:
+        raise errors[0]
+
+    detector = _load(options, weights, hypes)
+    min_conf = detector.threshold if options.min_conf is None else options.min_conf
+    job = Job(
+        detector, out, min_conf, options.tile, not options.no_draw, options.show_suppressed, format
+    )
+    for error in errors:
+        job.report(error)
+    job.run(files)
+    return 1 if job.failures else 0
+
+
+def _predict_as_the_fork_did(
+    options: argparse.Namespace, source: str, weights: str, hypes: str
+) -> int:
+    from tensorbox.images import IMAGE_SUFFIXES, walk_files
+    from tensorbox.inference import fork
+
+    path = Path(source).expanduser()
+    files = [path] if path.is_file() else []
+    if path.is_dir():
+        files = [file for file in walk_files(path, 0) if file.suffix.lower() in IMAGE_SUFFIXES]
+    if not files:
+        raise TensorBoxError(f"{source}: no such image, or no images in it. Check the path.")
+
+    detector, status = _load(options, weights, hypes), 0
+    min_conf = fork.MIN_CONF if options.min_conf is None else options.min_conf
+    for file in files:
+        try:
+            found = fork.write_beside(
+                file, detector, min_conf, options.tile, options.show_suppressed
+            )
+            say(f"{file}: {count(found, 'box')}")
+        except TensorBoxError as error:
+            print(f"Error: {error}", file=sys.stderr)
+            status = 1
+    say(f"The results are in {files[0].parent / fork.OUTPUT_FOLDER}")
+    return status
+
+
+def _load(options: argparse.Namespace, weights: str, hypes: str | None) -> "Detector":
+    from tensorbox.inference import Detector
+    from tensorbox.inference.engines import format_of
+
+    if options.show_suppressed and format_of(Path(weights).expanduser()):
+        raise TensorBoxError(f"{weights} is an export; --show_suppressed needs the run folder.")
+    return Detector.load(weights, tau=options.tau, max_boxes=options.max_boxes, hypes=hypes)

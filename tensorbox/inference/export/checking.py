@@ -1,0 +1,116 @@
+"""Comparing an export's final boxes with its checkpoint's, and the images that this takes."""
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tensorbox import boxes as geometry
+from tensorbox.annotations import read_dataset, split_of
+from tensorbox.console import warn
+from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import Hypes
+from tensorbox.hypes.sizing import network_size, resized
+from tensorbox.images import find_images, read_image
+from tensorbox.inference.engines import Engine
+from tensorbox.inference.merging import Found
+from tensorbox.inference.tiling import tile_size
+
+_LEAST_COMPARED = 20  # a young model has no box above its threshold
+_LEAST_AGREEMENT = 0.8  # not all: stitching picks between near ties by the last digit
+
+
+def sample_images(hypes: Hypes, given: Path | None, most: int, needed: bool) -> list[np.ndarray]:
+    """Images at the network's size from `given`, or else from the training set if it is there."""
+    images: list[np.ndarray] = []
+    cause = "the run does not record its training images."
+    try:
+        paths = (
+            _image_paths(given or Path(hypes.data.train_idl))
+            if given or hypes.data.train_idl
+            else []
+        )
+    except TensorBoxError as error:
+        paths, cause = [], str(error)
+    for index in np.random.default_rng(0).permutation(len(paths)):
+        try:
+            image = read_image(paths[index])
+        except TensorBoxError as error:
+            cause = str(error)
+            continue
+        images.append(resized(image, network_size(hypes, (image.shape[1], image.shape[0]))))
+        if len(images) == most:
+            break
+    if not images and (needed or given):
+        raise TensorBoxError(
+            f"There are no images to calibrate on: {cause} "
+            "Name a folder of typical images with --calibration."
+        )
+    return images
+
+
+def _image_paths(source: Path) -> list[Path]:
+    """The training split of a data set, or else all the images in a folder."""
+    try:
+        dataset = read_dataset(source, [])
+    except TensorBoxError:
+        if source.is_dir() and (paths := find_images(source)):
+            return paths
+        raise
+    return [each.path for each in (split_of(dataset, "train") or dataset).annotations]
+
+
+def check(export: Engine, checkpoint: Engine, images: Sequence[np.ndarray], lossy: bool) -> str:
+    """A line that says how well they agree. Too little is an error, or for `lossy` a warning."""
+    image = _large_image(checkpoint.card.hypes, images)
+    (ours, _), (theirs, _) = export(image), checkpoint(image)
+    least_iou, score_gap = (0.5, 0.2) if lossy else (0.95, 0.01)
+    agree = np.concatenate(
+        [
+            _found_in(first, second, checkpoint.card.threshold, least_iou, score_gap)
+            for first, second in ((ours, theirs), (theirs, ours))
+        ]
+    )
+    where = f"on a {image.shape[1]}x{image.shape[0]} image"
+    if not len(agree):
+        return f"Neither it nor the checkpoint finds a box {where}, so no boxes were compared."
+    line = (
+        f"{agree.mean():.0%} of its and the checkpoint's {len(agree):,} best boxes {where} agree "
+        f"(IoU {least_iou} or more, scores within {score_gap})."
+    )
+    if agree.mean() < _LEAST_AGREEMENT and not lossy:
+        raise TensorBoxError(
+            f"The export was not written: only {line} "
+            "Upgrade the converter and its runtime, or try another --format."
+        )
+    if agree.mean() < _LEAST_AGREEMENT:
+        warn("8 bits changed this model's boxes. Compare the two with `tensorbox evaluate`.")
+    return line
+
+
+def _found_in(
+    first: Found, second: Found, threshold: float, least_iou: float, score_gap: float
+) -> np.ndarray:
+    """For each of the best boxes of `first`, whether `second` has it."""
+    best = first.take(slice(max(_LEAST_COMPARED, (first.scores >= threshold).sum())))
+    same = geometry.ious(best.boxes, second.boxes) >= least_iou
+    same &= np.abs(best.scores[:, None] - second.scores) <= score_gap
+    return (same & (best.labels[:, None] == second.labels)).any(axis=1)
+
+
+def _large_image(hypes: Hypes, images: Sequence[np.ndarray]) -> np.ndarray:
+    """Larger than any that the network sees unshrunk, with odd sides, and full of objects."""
+    width = min(max(1601, int(1.3 * max(tile_size(hypes))) | 1), 6001)
+    size = width, int(width * 0.6) | 1
+    seen = network_size(hypes, size)
+    random = np.random.default_rng(0)
+    if not images:
+        images = [resized(random.integers(256, size=(24, 32, 3), dtype=np.uint8), seen)]
+    canvas, step = Image.new("RGB", seen), np.min([each.shape[:2] for each in images], axis=0)
+    for index, (y, x) in enumerate(product(range(0, seen[1], step[0]), range(0, seen[0], step[1]))):
+        canvas.paste(Image.fromarray(images[index % len(images)]), (x, y))
+    # Noise keeps flat or repeated regions from giving cells exactly equal scores.
+    noisy = np.asarray(canvas) + random.integers(-3, 4, (seen[1], seen[0], 3), np.int16)
+    return resized(noisy.clip(0, 255).astype(np.uint8), size)

@@ -1,0 +1,84 @@
+"""The functions and output files of the Python 3 fork's `predict.py`."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tensorbox.drawing import GREEN, draw_boxes, save_image
+from tensorbox.images import read_image
+from tensorbox.inference.detector import Detector
+from tensorbox.inference.predicting import rects_of, with_candidates
+
+MIN_CONF = 0.2
+OUTPUT_FOLDER = "output"  # beside each image
+
+
+@dataclass
+class Rect:
+    x1: float
+    y1: float
+    x2: float
+    y2: float
+    score: float
+    label: str
+
+
+@dataclass
+class Prediction:
+    imageName: str
+    rects: list[Rect]
+
+
+def initialize(
+    weights_path: str | os.PathLike[str],
+    hypes_path: str | os.PathLike[str],
+    options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Load a checkpoint for `hot_predict`. `options` may hold `tau`, `min_conf` and `gpu`."""
+    options = dict(options or {})
+    if options.get("gpu") not in (None, ""):
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(options["gpu"])
+    detector = Detector.load(weights_path, tau=_number(options, "tau"), hypes=hypes_path)
+    hypes = detector.hypes.model_dump()
+    return {"detector": detector, "hypes": hypes, "hypes_path": hypes_path, "options": options}
+
+
+def hot_predict(
+    image_path: str | os.PathLike[str],
+    init_params: dict[str, Any],
+    options: Mapping[str, Any] | None = None,
+) -> Prediction:
+    """An image's boxes. `options` override those that `initialize` was given."""
+    options = {**init_params["options"], **(options or {})}
+    detector, tau = init_params["detector"], _number(options, "tau")
+    if tau not in (None, detector.hypes.stitch.tau):  # it is part of the graph
+        detector = Detector.load(detector.source, tau=tau, hypes=init_params["hypes_path"])
+        init_params["detector"] = detector
+    min_conf = _number(options, "min_conf")
+    found = detector(image_path, MIN_CONF if min_conf is None else min_conf)
+    return Prediction(os.fspath(image_path), [Rect(**rect) for rect in rects_of(found)])
+
+
+def write_beside(
+    path: Path, detector: Detector, min_conf: float, tile: bool, show_suppressed: bool
+) -> int:
+    """Write `output/<name>_result.png` and `.json` beside an image, and give its count of boxes."""
+    image, stem = read_image(path), path.parent / OUTPUT_FOLDER / f"{path.name}_result"
+    found = detector(image, min_conf, tile)
+    if show_suppressed:
+        image = with_candidates(detector, image, min_conf)
+    save_image(draw_boxes(image, found.boxes, colour=GREEN), Path(f"{stem}.png"))
+    rects = rects_of(found)
+    if len(detector.classes) == 1:
+        for rect in rects:
+            del rect["label"]
+    Path(f"{stem}.json").write_text(json.dumps(rects), encoding="utf-8")
+    return len(found)
+
+
+def _number(options: Mapping[str, Any], key: str) -> float | None:
+    """The fork's option parser left numbers as text."""
+    return None if options.get(key) is None else float(options[key])

@@ -1,0 +1,85 @@
+"""From what the user names to the files to look at, and a name for each one's picture."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tensorbox.errors import TensorBoxError
+from tensorbox.images import IMAGE_SUFFIXES, is_litter, walk_files
+
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp"}
+    | {".mpg", ".mpeg", ".mts", ".m2ts", ".ogv"}
+)
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_sources(
+    sources: Sequence[str], outputs: Sequence[Path] = ()
+) -> tuple[list[Path], list[TensorBoxError]]:
+    """The images and videos in files, folders and globs, each once, and what gave none.
+
+    Files in the folders `outputs` are our own from an earlier run, and are passed over.
+    """
+    files: list[Path] = []
+    errors = []
+    ours = [folder.resolve() for folder in outputs]
+    for source in sources:
+        named = _files_in(source)
+        found = [file for file in named if not any(map(file.resolve().is_relative_to, ours))]
+        files += found
+        if named and not found:
+            cause = "lies where the results are written. Choose another --out"
+        elif Path(source).expanduser().is_dir():
+            cause = "holds no images or videos. Name a folder that does"
+        elif "://" in source:
+            cause = "is not a file on this machine. Download it first"
+        else:
+            cause = "no such image, video or folder. Check the path or the pattern"
+        if not found:
+            errors.append(TensorBoxError(f"{source}: {cause}."))
+    return list(dict.fromkeys(files)), errors
+
+
+def _files_in(source: str) -> list[Path]:
+    path = Path(source).expanduser()
+    if source and os.path.lexists(path):  # a real name may hold a glob's characters
+        matches, only_known = [path], path.is_dir()
+    else:
+        matches, only_known = (
+            [Path(name) for name in glob.glob(str(path), recursive=True) if source],
+            True,
+        )
+    files = [file for each in matches for file in (walk_files(each) if each.is_dir() else [each])]
+    if only_known:
+        known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+        files = [
+            file for file in files if file.suffix.lower() in known and not is_litter(file.name)
+        ]
+    return sorted(Path(os.path.normpath(file.absolute())) for file in files)
+
+
+def picture_names(files: Sequence[Path]) -> list[Path]:
+    """For each file's drawing, a relative path that keeps the folders in which the files differ."""
+    names, taken = [], set()
+    for name in _below_common_folder(files):
+        endings = (".mp4",) if is_video(name) else (".jpg", ".jpeg", ".png")
+        if name.suffix.lower() not in endings:
+            name = name.with_name(name.name + endings[0])
+        while str(name).casefold() in taken:
+            name = name.with_stem(f"{name.stem}_")
+        taken.add(str(name).casefold())
+        names.append(name)
+    return names
+
+
+def _below_common_folder(files: Sequence[Path]) -> Iterable[Path]:
+    try:
+        root = os.path.commonpath([file.parent for file in files])
+    except ValueError:  # they are on several drives
+        return (file.relative_to(file.anchor) for file in files)
+    return (file.relative_to(root) for file in files)
