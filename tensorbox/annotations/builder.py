@@ -53,6 +53,10 @@ class Builder:
         self._declared: list[str] = []
         self._numbers: range | None = None
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
     def warn(self, kind: str, place: object, message: str) -> None:
         self.problems.append(Problem(kind, str(place), message, fatal=False))
 
@@ -209,7 +213,7 @@ class Builder:
                 yield f"{entries[owners[index]].box_place} {rows[index, _NUMBER]:.0f}", f"({box})"
 
         boxes = rows[:, :4]
-        wild = ~(np.abs(boxes) <= MAX_COORDINATE).all(axis=1)
+        wild = ~(np.abs(boxes).max(axis=1) <= MAX_COORDINATE)  # NaN too
         for place, box in places(wild):
             self.fail(place, f"the box {box} is in no image. Mend its numbers or remove it.")
         empty = ~wild & (boxes[:, :2] == boxes[:, 2:]).any(axis=1)
@@ -242,6 +246,12 @@ class Builder:
                 del images[split]
         if len(images) == 1 and None not in images:
             return tuple(replace(each, split=None) for each in annotations)
+        if len(images) > 1 and None in images:
+            assigned = set().union(*(paths for split, paths in images.items() if split))
+            annotations = [a for a in annotations if a.split or (a.path, a.frame) not in assigned]
+            for each in (each for each in annotations if each.split is None):
+                message = "it is in none of the set's splits, so training does not use it."
+                self.warn("unlisted image", each.origin, message)
         return tuple(annotations)
 
 

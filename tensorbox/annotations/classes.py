@@ -68,7 +68,7 @@ def _matches(dataset: Dataset, used: list[str], names: list[str]) -> dict[str, i
         return {used[0]: 0}
     if matches:  # it knows the wanted classes, and has no box of them
         return matches
-    if dataset.numbered and names != [UNNAMED]:
+    if dataset.numbered and names != [UNNAMED] and not all(map(str.isdecimal, names)):
         if dataset.classes.index(used[-1]) >= len(names):
             first = dataset.classes[0]
             raise refuse(f"List a name for each number from {first} on in data.classes.")

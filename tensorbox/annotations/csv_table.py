@@ -2,6 +2,7 @@
 
 import csv
 import re
+from itertools import takewhile
 from pathlib import Path
 
 from tensorbox.annotations.builder import Builder, Entry
@@ -70,7 +71,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # how a cell that a spreadsheet would r
 
 def read(file: Path, builder: Builder, split: str | None) -> None:
     rows, mark = read_rows(file)
-    columns, layout, rows = _columns(file, rows)
+    columns, rows = _columns(file, rows)
+    layout = _layout(columns)
     names = {str(key): name for key, name in label_map_near(file, builder).items()}
     builder.declare(names.values())
     entries: dict[tuple[str, str | None], Entry] = {}
@@ -106,59 +108,77 @@ def _corners(row: dict[str, str], layout: tuple[str, ...], mark: str) -> Corners
     return (a, b, a + c, b + d) if layout[2] == "w" else (a, b, c, d)
 
 
-def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], tuple[str, ...], list[Row]]:
-    """Where each column is, which of them give the box, and the rows that hold data."""
+def is_header(cells: list[str]) -> bool:
+    columns = _named_columns(cells)
+    return "image" in columns and bool(_layout(columns))
+
+
+def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
+    """Where each column is, and the rows that hold data."""
     for at, (_, header) in enumerate(rows[:30]):
-        columns = _named_columns(header)
-        if "image" in columns and (layout := _layout(columns)):
-            return columns, layout, _data(rows[at + 1 :], header, columns["image"])
-    for line, cells in rows:
-        kinds = "".join(_kind(cell) for cell in cells)
-        if kinds.count("n") < 4:
-            continue
-        if re.search(r"(?i)\.(jpe?g|png) \d+$", cells[0]):  # boxes that spaces set apart
-            break
-        first = len(kinds) - len(kinds.lstrip(" "))
-        kinds = kinds.strip() if "i" in kinds else "i" + kinds.strip()[1:]
-        for pattern, names in _HEADERLESS.items():
-            if re.fullmatch(pattern, kinds):
-                columns = {name: index for index, name in enumerate(names.split(), start=first)}
-                # Above the first box, a row is a title unless it names an image without boxes.
-                kept = [r for r in rows if r[0] >= line or "i" in map(_kind, r[1])]
-                if any(
-                    len(r[1]) == len(cells) and all(r[1]) for r in rows[:30] if r not in kept[:30]
-                ):
-                    break  # a header with unknown names
-                return columns, _layout(columns), _data(kept, [], columns["image"])
-        break
-    raise Unreadable(
-        file,
-        "cannot tell which columns hold the image and the box. "
-        "Start the table with a header such as filename,class,xmin,ymin,xmax,ymax.",
-    )
+        if is_header(header):
+            columns = _named_columns(header)
+            return columns, _data([row for row in rows[at:] if row[1] != header], columns["image"])
+    cure = "Start the table with a header such as filename,class,xmin,ymin,xmax,ymax."
+    at = next((i for i, row in enumerate(rows) if sum(map(is_number, row[1])) >= 4), None)
+    columns = {} if at is None else _guessed_columns(rows[at][1])
+    # A full row above the first box is a header with names that mean nothing here.
+    if not columns or any(len(c) >= len(columns) and all(c) for _, c in rows[:at]):
+        raise Unreadable(file, f"cannot tell which columns hold the image and the box. {cure}")
+    rows = [row for row in rows[:at] if "i" in map(_kind, row[1])] + rows[at:]
+    if "xmin" in columns and (other := _other_reading(rows, columns["xmin"])):
+        raise Unreadable(file, f"its numbers may be corners, or {other}. {cure}")
+    return columns, _data(rows, columns["image"])
 
 
-def _data(rows: list[Row], header: list[str], image: int) -> list[Row]:
-    """Without repeated headers, comments, and notes of one cell."""
+def _guessed_columns(cells: list[str]) -> dict[str, int]:
+    if re.search(r"(?i)\.(jpe?g|png) \d+$", cells[0]):  # boxes that spaces set apart
+        return {}
+    kinds = "".join(map(_kind, cells))
+    first = len(kinds) - len(kinds.lstrip())
+    kinds = kinds.strip() if "i" in kinds else "i" + kinds.strip()[1:]
+    names = next((names for key, names in _HEADERLESS.items() if re.fullmatch(key, kinds)), "")
+    return {name: index for index, name in enumerate(names.split(), start=first)}
+
+
+def _other_reading(rows: list[Row], first: int) -> str:
+    """What else the numbers from column `first` on could be, if that fits them as well."""
+    runs = [list(takewhile(is_number, cells[first:])) for _, cells in rows[:1000]]
+    values = [
+        [number(c, "", "," if "," in c else ".") for c in run] for run in runs if len(run) > 3
+    ]
+    swapped = sum(v[2] < v[0] or v[3] < v[1] for v in values)
+    if swapped > max(2, len(values) / 2):
+        return "x, y, width and height"
+    if values and all(len(v) == 5 and v[3] > v[1] and v[4] > v[2] for v in values):
+        return "a class and then corners"
+    return ""
+
+
+def _data(rows: list[Row], image: int) -> list[Row]:
+    """Without comments, totals and other notes. A lone name can be an image without boxes."""
+
+    def names_image(cells: list[str]) -> bool:
+        return image < len(cells) and _kind(cells[image]) == "i"
+
+    has_extensions = any(names_image(cells) for _, cells in rows)
 
     def is_note(cells: list[str]) -> bool:
-        lone = (
-            sum(map(bool, cells)) == 1 and " " in "".join(cells) and not any(map(is_number, cells))
-        )
-        names_image = image < len(cells) and _kind(cells[image]) == "i"
-        return (lone or cells[0].startswith("# ")) and not names_image
+        text = "".join(cells)
+        wordy = sum(map(bool, cells)) == 1 and (has_extensions or " " in text)
+        marked = re.match(r"(?i)# |(sub|grand )?totals?:?$", next(filter(None, cells)))
+        return bool(wordy or marked) and not names_image(cells)
 
-    return [(line, cells) for line, cells in rows if cells != header and not is_note(cells)]
+    return [row for row in rows if not is_note(row[1])]
 
 
 def _named_columns(header: list[str]) -> dict[str, int]:
     words = [re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", cell[:100].lower()) for cell in header]
     columns: dict[str, int] = {}
     for column, spellings in _SPELLINGS.items():
-        found = (words.index(word) for word in spellings.split() if word in words)
-        index = next((index for index in found if index not in columns.values()), None)
-        if index is not None:
-            columns[column] = index
+        found = [words.index(word) for word in spellings.split() if word in words]
+        if free := [index for index in found if index not in columns.values()]:
+            columns[column] = free[0]
     # Where nothing else gives the box an extent, plain width and height are the box's.
     if not _layout(columns) and {"width", "height"} <= set(words):
         for short, long in (("w", "width"), ("h", "height")):

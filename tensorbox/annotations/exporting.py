@@ -63,7 +63,8 @@ def safe_name(name: str) -> str:
 
 def file_names(annotations: Sequence[Annotation]) -> list[Path]:
     """A name for each image in one flat folder. No two share a stem."""
-    names, taken = [], set()
+    names: list[Path] = []
+    taken = set()
     for annotation in annotations:
         name = safe_name(annotation.path.name)
         path = Path(name if Path(name).suffix.lower() in IMAGE_SUFFIXES else f"{name}.jpg")

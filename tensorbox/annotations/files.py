@@ -1,9 +1,11 @@
 """Label files as bytes, text, JSON and XML: any encoding, compressed or not, within limits."""
 
 import bz2
+import codecs
 import gzip
 import io
 import json
+import locale
 import re
 import uuid
 import zlib
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 from xml.etree.ElementTree import Element, ParseError
 
+import google_crc32c
 from defusedxml import DefusedXmlException, ElementTree
 
 from tensorbox.annotations.problems import Unreadable
@@ -20,19 +23,23 @@ from tensorbox.annotations.problems import Unreadable
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_XML_DEPTH = 100
 
-_CODE_PAGES = ["cp1252", "cp1251", "cp1250", "gb18030", "cp932", "cp949", "cp950"]
+_CODE_PAGES = ["cp1252", "cp1251", "cp1250", "gbk", "cp932", "cp949", "cp950"]
 _TOO_DEEP = "it is nested far deeper than any label format. Check that it is the right file."
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
-    """A file's bytes, unpacked if they are gzip or bzip2."""
+    """A file's bytes, unpacked if they are gzip, zlib or bzip2."""
     try:
         with path.open("rb") as file:
-            magic = file.read(10)
+            magic = file.read(12)
             file.seek(0)
-            if magic.startswith(b"\x1f\x8b\x08"):
+            if starts_a_tfrecord(magic):  # whose first bytes, a length, may look like any magic
+                yield file
+            elif magic.startswith(b"\x1f\x8b\x08"):
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
+            elif magic.startswith((b"\x78\x01", b"\x78\x9c", b"\x78\xda")):
+                yield cast(IO[bytes], _ZlibFile(file))
             else:
                 yield bz2.BZ2File(file) if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", magic) else file
     except (OSError, EOFError, zlib.error) as error:
@@ -40,6 +47,31 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
             raise
         cause = getattr(error, "strerror", None) or error
         raise Unreadable(path, f"cannot read it ({cause}). Check or replace the file.") from None
+
+
+class _ZlibFile:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._inflater = file, zlib.decompressobj()
+
+    def read(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size and not self._inflater.eof:
+            packed = self._inflater.unconsumed_tail or self._file.read(2**16)
+            part = self._inflater.decompress(packed, size - len(data))
+            if not packed and not part:
+                raise EOFError("it is truncated")
+            data += part
+        return bytes(data)
+
+
+def tfrecord_checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return ((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def starts_a_tfrecord(data: bytes) -> bool:
+    """Whether a 64-bit length and its checksum come first."""
+    return data[8:12] == tfrecord_checksum(data[:8])
 
 
 def read_text(path: Path) -> str:
@@ -64,20 +96,43 @@ def _unpack(file: IO[bytes], path: Path) -> bytearray:
 
 def decode(data: bytes | bytearray) -> str:
     """Unicode in any of its encodings, else the code page that the file declares or fits best."""
+    text = _decode_without_guessing(data)
+    return data.decode(_likely_code_page(data), errors="replace") if text is None else text
+
+
+def guessed_code_page(path: Path) -> str | None:
+    """The code page that `read_text` has to guess for a file, if any."""
+    with opened(path) as file:
+        data = file.read() if isinstance(file, io.BufferedReader) else b""
+    return _likely_code_page(data) if _decode_without_guessing(data) is None else None
+
+
+def _decode_without_guessing(data: bytes | bytearray) -> str | None:
     with suppress(UnicodeError):
         return data.decode(json.detect_encoding(bytes(data[:4]))).lstrip("\ufeff")
     if declared := re.match(rb"\s*<\?xml[^>]*encoding=[\"']([\w-]+)", data):
         with suppress(UnicodeError, LookupError):
             return data.decode(declared[1].decode())
+    return None
 
+
+def _likely_code_page(data: bytes | bytearray) -> str:
     from charset_normalizer import from_bytes
 
-    words = re.findall(rb"[A-Za-z\x80-\xff]+", data[: 2**24])
-    sample = b" ".join(dict.fromkeys(bytes(word) for word in words if not word.isascii()))
+    if (
+        own := codecs.lookup(locale.getencoding()).name
+    ) in _CODE_PAGES:  # this Windows has probably saved it
+        with suppress(UnicodeError):
+            data.decode(own)
+            return own
+    found = re.findall(rb"[A-Za-z\x80-\xff]+", data[: 2**24])
+    words = dict.fromkeys(bytes(word) for word in found if not word.isascii())
     # Latin words hold few accents, which is too little for statistics to tell code pages apart.
-    mostly_latin = len(re.findall(rb"[\x80-\xff]{3}", sample)) * 10 <= sample.count(b" ")
-    best = None if mostly_latin else from_bytes(sample, cp_isolation=_CODE_PAGES).best()
-    return data.decode(best.encoding if best else "cp1252", errors="replace")
+    if sum(bool(re.search(rb"[\x80-\xff]{3}", word)) for word in words) * 10 < len(words):
+        return "cp1252"
+    fits = from_bytes(b" ".join(words), cp_isolation=_CODE_PAGES)
+    ranks = [(fit.chaos, -fit.coherence, _CODE_PAGES.index(fit.encoding)) for fit in fits]
+    return _CODE_PAGES[min(ranks)[-1] if ranks else 0]
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

@@ -13,7 +13,7 @@ from tensorbox.annotations.values import corners, number, whole_number
 from tensorbox.errors import TensorBoxError
 
 _NUMBER = r"[-+]?(?:\d++(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?"
-_NAME = re.compile(r'["\u201c]([^"\u201d]*)["\u201d]\s*+:?')
+_NAME = re.compile(r'["\u201c]([^"\u201d]*)["\u201d]\s*+:?\s*+')
 _BOX = re.compile(rf"[\s,]*+\(([^()]*+)\)(?:\s*+:\s*+({_NUMBER}))?(?:\s*+/\s*+({_NUMBER}))?")
 _END = re.compile(r"[\s,]*+(?:[;.][\s;.]*+|$)")
 _FRAME = re.compile(r"(.+)@(\d{1,9})")

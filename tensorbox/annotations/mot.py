@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorbox.annotations.builder import Builder, Entry
 from tensorbox.annotations.dataset import NO_SCORE
@@ -17,6 +18,13 @@ from tensorbox.annotations.values import (
     whole_number,
 )
 from tensorbox.images import IMAGE_SUFFIXES, walk_files
+
+
+class _Columns(NamedTuple):
+    decimal_mark: str
+    scored: bool
+    classed: bool
+    names: list[str]
 
 
 def read(file: Path, builder: Builder, split: str | None) -> None:
@@ -39,9 +47,14 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     folders = (child(sequence, name) for name in (settings.get("imdir", "img1"), "img", "images"))
     folder = next((folder for folder in folders if folder), None)
     images = _images_by_frame(folder or sequence, min(by_frame))
-    names = _class_names(file, builder)
-    # The seventh column of detections is a score; that of the truth is 0 for boxes to ignore.
-    scored = any(_seventh(cells, mark) not in (0, 1, -1) for _, cells in rows)
+    columns = _Columns(
+        mark,
+        # The seventh column of detections is a score; that of the truth is 0 for boxes to ignore.
+        scored=any(_value(cells, 6, mark) not in (0, 1, -1) for _, cells in rows),
+        # Ten columns end in world coordinates; eight or nine in class and visibility.
+        classed=all(len(cells) < 10 and _value(cells, 7, mark).is_integer() for _, cells in rows),
+        names=_class_names(file, builder),
+    )
 
     # gt.txt covers its whole sequence; a part such as gt_val_half.txt only its own frames.
     whole, first, last = file.name.lower() == "gt.txt", min(by_frame), max(by_frame)
@@ -52,20 +65,17 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
         entry = builder.image(path.name, file, origin, f"{file}, line", split, size, path)
         for row in by_frame.get(frame, ()):
             try:
-                _read_box(row, entry, builder, names, scored, mark)
+                _read_box(row, entry, builder, columns)
             except BadValue as error:
                 builder.fail(f"{file}, line {row[0]}", error)
 
 
-def _read_box(
-    row: Row, entry: Entry, builder: Builder, names: list[str], scored: bool, mark: str
-) -> None:
-    line, cells = row
-    corners = corners_of_xywh(cells[2:6], "the box", mark)
+def _read_box(row: Row, entry: Entry, builder: Builder, columns: _Columns) -> None:
+    (line, cells), (mark, scored, classed, names) = row, columns
+    corners = corners_of_xywh(cells[2:6], "x, y, width or height", mark)
     seventh = number(cells[6], "the seventh value", mark) if len(cells) > 6 else 1.0
     name = ""
-    # Ten columns end in world coordinates; eight or nine in class and visibility.
-    if len(cells) in (8, 9) and (class_id := whole_number(cells[7], "the class", mark)) > 0:
+    if classed and len(cells) > 7 and (class_id := whole_number(cells[7], "the class", mark)) > 0:
         if names and class_id > len(names):
             raise BadValue(f"the class is {class_id}, but labels.txt names only {len(names)}.")
         name = names[class_id - 1] if names else builder.numbered_class(class_id, first=1)
@@ -73,11 +83,11 @@ def _read_box(
     builder.box(entry, line, corners, name, ignore, seventh if scored else NO_SCORE)
 
 
-def _seventh(cells: list[str], mark: str) -> float:
+def _value(cells: list[str], column: int, mark: str) -> float:
     try:
-        return number(cells[6], "", mark)
-    except (BadValue, IndexError):
-        return 1
+        return number(cells[column], "", mark)
+    except (BadValue, IndexError):  # reading the row will tell
+        return 1.0
 
 
 def _data(rows: list[Row]) -> list[Row]:

@@ -2,7 +2,8 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 from tensorbox.annotations import (
@@ -19,9 +20,11 @@ from tensorbox.annotations import (
 )
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import Dataset
+from tensorbox.annotations.files import guessed_code_page
 from tensorbox.annotations.problems import Problem, Unreadable, warn_once_per_kind
 from tensorbox.annotations.recognising import Kind, label_files_in, recognise
 from tensorbox.errors import did_you_mean
+from tensorbox.images import IMAGE_SUFFIXES
 
 _FILE_READERS = {
     Kind.TENSORBOX: tensorbox_json.read,
@@ -53,6 +56,7 @@ def read_dataset(path: str | Path, problems: list[Problem] | None = None) -> Dat
         with builder.at(source):
             format = _read(source, builder)
         dataset = builder.build(format)
+    _doubt_guessed_names(dataset, builder)
     if problems is None:
         warn_once_per_kind(builder.problems)
     else:
@@ -87,6 +91,18 @@ def _label_files(source: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
         return Kind.TFRECORD, [(shard, None) for shard in shards]
     hint = did_you_mean(source.name, [path.name for path in source.parent.glob("*")])
     raise Unreadable(source, f"no such file or folder.{hint or ' Check the path.'}")
+
+
+def _doubt_guessed_names(dataset: Dataset, builder: Builder) -> None:
+    """A few words are too little to be sure of a code page, so the user gets to see the result."""
+    name = next((name for name in dataset.classes if not name.isascii()), None)
+    labels = (file for file in dataset.files if file.suffix.lower() not in IMAGE_SUFFIXES)
+    for file in islice(labels, 100 if name and dataset.format != Kind.TFRECORD.value else 0):
+        with suppress(Unreadable):
+            if code_page := guessed_code_page(file):
+                message = f"read as {code_page}, a class is '{name}'. If not, save it as UTF-8."
+                builder.warn("guessed encoding", file, message)
+                return
 
 
 @contextmanager

@@ -5,10 +5,11 @@ from collections import defaultdict
 from enum import Enum
 from pathlib import Path
 
-from tensorbox.annotations.files import decode, opened
+from tensorbox.annotations.csv_table import is_header
+from tensorbox.annotations.files import decode, opened, starts_a_tfrecord
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.annotations.splits import split_named
-from tensorbox.annotations.values import is_number
+from tensorbox.annotations.values import is_number, number
 from tensorbox.annotations.voc import annotations_beside
 from tensorbox.annotations.yolo import twin_folder
 from tensorbox.images import IMAGE_SUFFIXES, walk_files
@@ -67,7 +68,7 @@ def recognise(file: Path) -> Kind:
     if not text:
         raise Unreadable(file, "the file is empty. Save the labels again.")
     if text.startswith("[") and suffix in (".json", ".txt", ""):
-        return Kind.COCO if '"image_id"' in text else Kind.TENSORBOX
+        return Kind.COCO if '"image_id"' in text else Kind.TENSORBOX  # each says what it lacks
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
     if suffix == ".txt" and "\0" not in text:
@@ -87,57 +88,64 @@ def _text(head: bytes) -> str:
 
 
 def _sniff(head: bytes) -> Kind | None:
-    if len(head) > 12 and head[4:8] == bytes(4) and any(head[:4]) and head[12] == 0x0A:
-        return Kind.TFRECORD  # a 64-bit length, a checksum, and an Example's first field
+    if starts_a_tfrecord(head):
+        return Kind.TFRECORD
     text = _text(head).lower()
     if "\0" in text.rstrip("\0"):
         return None
     if text.startswith("<"):
         root = re.search(r"<(?:\w+:)?(\w+)", re.sub(r"(?s)<!--.*?(-->|$)", "", text))
         return {"annotation": Kind.VOC, "annotationlist": Kind.AL}.get(root[1] if root else "")
-    if text.startswith(("[", "{")):
-        if '"gtboxes"' in text:
-            return Kind.CROWDHUMAN
-        if '"rects"' in text or (text.startswith("[") and '"image_path"' in text):
-            return Kind.TENSORBOX
-        if text.startswith("{") and re.search(r'"(images|annotations)"\s*:\s*\[', text):
-            return Kind.COCO
-        if text.startswith("{") and len(head) == _HEAD_BYTES and '"categories"' in text:
-            return Kind.COCO
+    if re.match(r'(```.*\n|//.*\n|\s)*+[\[{][\s\[{]*+"', text):  # its reader refuses the wrapping
+        return _sniff_json(text, is_whole=len(head) < _HEAD_BYTES)
     lines = [line.strip() for line in text.split("\n", 2000)[:2000]]
     return _sniff_lines([line[:1000] for line in lines if line and not line.startswith("#")])
+
+
+def _sniff_json(text: str, is_whole: bool) -> Kind | None:
+    if '"gtboxes"' in text:
+        return Kind.CROWDHUMAN
+    if '"rects"' in text or (text.startswith("[") and '"image_path"' in text):
+        return Kind.TENSORBOX
+    tables = "images" if is_whole else "images|annotations|categories"
+    is_coco = not text.startswith("[") and re.search(rf'"({tables})"\s*:\s*\[', text)
+    return Kind.COCO if is_coco else None
 
 
 def _sniff_lines(lines: list[str]) -> Kind | None:
     def some(pattern: str, among: int = 30) -> bool:
         return any(re.match(pattern, line) for line in lines[:among])
 
+    def has_key(keys: str, sign: str) -> bool:
+        return some(rf"[\"']?({keys})[\"']?\s*{sign}", among=len(lines))
+
     if some(r'"[^"]*"\s*(:\s*[(;.]|:?$|[;.]$)', among=3) and not some(r'"[^"]*"\s*[,;\t]\s*\S'):
         return Kind.IDL
-    if some(r"(train|val|valid)\s*=", 100) and some(r"(names|classes)\s*=", 100):
+    if has_key("train|val|valid", "=") and has_key("names|classes", "="):
         return Kind.DARKNET
-    if some(r"[\"']?(names|nc)[\"']?\s*:", 2000) and some(
-        r"[\"']?(train|val|test)[\"']?\s*:", 2000
-    ):
+    if has_key("train|val|valid|test", ":") and has_key("names|nc", ":"):
         return Kind.YOLO_YAML
-    if some(r".*\b(bb_left|frame\W.*\b(track_?)?id\b)", among=5) and not some(r".*\.(jpe?g|png)"):
+    if some(r"\W*frame\w*\W+(id|track\w*)\b") and not some(r".*\.(jpe?g|png)"):
         return Kind.MOT
-    if some(r".*(x[-_ ]?min|x1|left|bbox|x[-_ ]?cent|\bx\b).*[,;\t|]|.*[,;\t|]\W*bbox\b", among=10):
+    if any(is_header(_cells(line)) for line in lines[:30]):
         return Kind.CSV
-    for line in lines[:30]:
-        cells = [
-            cell.strip("\"' ") for cell in re.split(r"[;\t|]" if ";" in line else r"[,\t|]", line)
-        ]
-        cells, words = [cell for cell in cells if cell], line.split()
-        if len(words) >= 5 and all(map(is_number, words)) and not words[0].endswith(","):
-            is_mot = (
-                6 <= len(words) <= 10
-                and max(abs(float(w.replace(",", "."))) for w in words[2:6]) > 2
+    kinds = [_kind_of_row(line) for line in lines[:30]]
+    return max(filter(None, kinds), key=kinds.count, default=None)
+
+
+def _cells(line: str) -> list[str]:
+    cells = re.split(r"[;\t|]" if re.search(r"[;\t|]", line) else ",", line)
+    return [text for cell in cells if (text := cell.strip("\"' "))]
+
+
+def _kind_of_row(line: str) -> Kind | None:
+    for cells in (line.split(), _cells(line)):
+        if len(cells) >= 5 and all(map(is_number, cells[:7])):
+            in_pixels = any(
+                abs(number(cell, "", "," if "," in cell else ".")) > 2 for cell in cells[2:6]
             )
-            return Kind.MOT if is_mot else Kind.YOLO_LABELS
-        if len(cells) >= 5 and sum(map(is_number, cells)) >= 4:
-            return Kind.MOT if len(cells) >= 6 and all(map(is_number, cells)) else Kind.CSV
-    return None
+            return Kind.MOT if in_pixels and len(cells) > 5 else Kind.YOLO_LABELS
+    return Kind.CSV if len(cells) >= 5 and sum(map(is_number, cells)) >= 4 else None
 
 
 def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
@@ -146,15 +154,15 @@ def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
     for file in walk_files(folder, _FOLDER_DEPTH):
         if file.suffix.lower() not in IMAGE_SUFFIXES:
             groups[file.parent, file.suffix.lower()].append(file)
-    found = defaultdict(list)
+    found: dict[Kind, list[Path]] = defaultdict(list)
     for (_, suffix), files in groups.items():
         for kind, members in _kinds_of(files, suffix).items():
             found[kind] += members
-    kind = next((kind for kind in Kind if kind in found), None)
-    if kind is None:
+    if not found:
         if labels := twin_folder(folder, "images|jpegimages", "labels", "Annotations"):
             return label_files_in(labels)
         raise Unreadable(folder, f"found no labels in this folder. {_SUPPORTED}.")
+    kind = next(kind for kind in Kind if kind in found)
 
     def split_of(file: Path) -> str | None:
         names = file.relative_to(folder).parts
@@ -167,7 +175,7 @@ def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
 
 def _kinds_of(files: list[Path], suffix: str) -> dict[Kind, list[Path]]:
     """Sort the files of one folder and extension by kind."""
-    kinds = defaultdict(list)
+    kinds: dict[Kind, list[Path]] = defaultdict(list)
     if suffix not in (*_BY_SUFFIX, ".txt", ".data", ".gz", ".bz2", "") and "record" not in suffix:
         files = [file for file in files if re.search(r"(?i)\.tfrec|\d-of-\d", file.name)]
     for file in filter(Path.is_file, files):
@@ -175,6 +183,8 @@ def _kinds_of(files: list[Path], suffix: str) -> dict[Kind, list[Path]]:
             kind = _sniff(_head(file))
         except Unreadable:
             kind = _BY_SUFFIX.get(suffix)  # its reader will say what is wrong
+        if not file.stat().st_size and split_named([file.name]) and suffix != ".xml":
+            kind = _BY_SUFFIX.get(suffix)  # a failed export must not pass for a missing split
         if kind is Kind.VOC or (kind is Kind.YOLO_LABELS and suffix == ".txt"):
             return {kind: files}  # one file an image: a damaged one must not go unnoticed
         if kind:
@@ -183,7 +193,7 @@ def _kinds_of(files: list[Path], suffix: str) -> dict[Kind, list[Path]]:
 
 
 def _chosen(kind: Kind, files: list[tuple[Path, str | None]]) -> list[tuple[Path, str | None]]:
-    """Leave out what data sets keep beside their labels: captions, detections, all-in-one files."""
+    """Leave out what data sets keep beside their labels: captions, detections, joined splits."""
     preferences = {
         Kind.COCO: ["^instances", "^(?!captions|image_info)"],
         Kind.MOT: [r"^gt\.txt$", r"^(?!det\.txt)"],
@@ -192,11 +202,12 @@ def _chosen(kind: Kind, files: list[tuple[Path, str | None]]) -> list[tuple[Path
     }
     for pattern in preferences.get(kind, ()):
         files = [each for each in files if re.search(pattern, each[0].name.lower())] or files
-    if kind in (Kind.VOC, Kind.YOLO_LABELS, Kind.MOT) or "train" not in {s for _, s in files}:
-        held_out = any(split in ("val", "test") for _, split in files)
-        has_train = any(split == "train" for _, split in files)
-        return [
-            (f, split or ("train" if held_out and not has_train else None)) for f, split in files
-        ]
-    parts = [(f, split) for f, split in files if split and "trainval" not in f.name.lower()]
-    return parts if any(s == "train" for _, s in parts) else [each for each in files if each[1]]
+    splits = {split for _, split in files}
+    if not splits & {"val", "test"}:  # a folder called 'train' alone may as well hold trains
+        return [(file, None) for file, _ in files]
+    if "train" not in splits:
+        return [(file, split or "train") for file, split in files]
+    if kind in (Kind.VOC, Kind.YOLO_LABELS, Kind.MOT):
+        return files
+    parts = [(file, split) for file, split in files if "trainval" not in file.name.lower()]
+    return parts if any(split == "train" for _, split in parts) else files

@@ -11,14 +11,13 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-import google_crc32c
 import platformdirs
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.exporting import safe_name
-from tensorbox.annotations.files import decode, opened
+from tensorbox.annotations.files import decode, opened, starts_a_tfrecord, tfrecord_checksum
 from tensorbox.annotations.label_map import label_map_near
 from tensorbox.annotations.locating import parts_of
 from tensorbox.annotations.problems import BadValue, Unreadable
@@ -79,7 +78,7 @@ def _records(stream: IO[bytes], file: Path) -> Iterator[tuple[str, bytes]]:
         damaged = Unreadable(origin, "the file is truncated or damaged. Copy or write it again.")
         if not (header := stream.read(12)):
             return
-        if header[8:] != _checksum(header[:8]):
+        if not starts_a_tfrecord(header):
             raise damaged
         (length,) = struct.unpack("<Q", header[:8])
         if length > MAX_RECORD_BYTES:
@@ -89,14 +88,9 @@ def _records(stream: IO[bytes], file: Path) -> Iterator[tuple[str, bytes]]:
             ratio = f"{MAX_UNPACKING_RATIO} times its size"
             raise Unreadable(file, f"it unpacks to over {ratio}. Unpack it yourself first.")
         record = stream.read(length)
-        if stream.read(4) != _checksum(record):
+        if stream.read(4) != tfrecord_checksum(record):
             raise damaged
         yield origin, record
-
-
-def _checksum(data: bytes) -> bytes:
-    crc = google_crc32c.value(data)
-    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 @cache

@@ -112,11 +112,10 @@ def flag(value: Any, what: str) -> bool:
 def text_of(value: Any, what: str) -> str:
     """A name or an id, whether it was saved as text or as a number; empty where it is absent."""
     if isinstance(value, str):
-        if "\0" in value or (
-            not value.isascii() and re.search("[\ud800-\udc7f\udd00-\udfff]", value)
-        ):
+        text = value.rstrip("\0").strip()  # fixed-width exports pad with NULs
+        if not text.isprintable() and re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
             raise BadValue(f"{what} is {reprlib.repr(value)}. It must be plain text.")
-        return value.strip()
+        return text
     if isinstance(value, int | float):
         return str(value).removesuffix(".0")
     if value is not None:

@@ -87,14 +87,10 @@ def read_all(files: list[tuple[Path, str | None]], builder: Builder) -> None:
     for folder, members in by_folder.items():
         listed = _listed_splits(folder, builder)
         for file, split in members:
-            splits: list[str | None] = [
-                s for s, stems in listed.items() if stem_of(file.stem) in stems
-            ]
-            if listed and not splits and "train" in listed:
-                builder.warn(
-                    "unlisted image", file, "no list in ImageSets has it: it is in no split."
-                )
-            for each in splits or [split if not listed else None if "train" in listed else "train"]:
+            stem = stem_of(file.stem)
+            unlisted = split if not listed else None if "train" in listed else "train"
+            splits: list[str | None] = [s for s, stems in listed.items() if stem in stems]
+            for each in splits or [unlisted]:
                 with builder.at(file):
                     read(file, builder, each)
 

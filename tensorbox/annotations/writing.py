@@ -66,6 +66,8 @@ def write_dataset(dataset: Dataset, out: Path, format: str = "tensorbox") -> Non
         raise TensorBoxError(f"{out} is a folder, and {chosen.title} is one file. Name a file.")
     else:
         chosen.write(dataset, out)
+    if chosen.is_folder and (missing := sum(not a.path.is_file() for a in dataset.annotations)):
+        warn(f"{out} has the labels of {count(missing, 'image')} that could not be found to copy.")
     for loss in _losses(dataset, chosen.carries.split()):
         warn(f"{chosen.title} {loss}.")
 

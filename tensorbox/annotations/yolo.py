@@ -23,6 +23,7 @@ class LabelReader:
     def __init__(self, builder: Builder, names: dict[int, str], has_keypoints: bool = False):
         self._builder, self._names, self._has_keypoints = builder, names, has_keypoints
         self._listings: dict[Path, dict[str, Path]] = {}
+        self._seen: set[Path] = set()
         builder.declare(names.values())
 
     def label_of(self, image: Path) -> Path | None:
@@ -40,9 +41,8 @@ class LabelReader:
         """Read the images below a folder."""
         images = [path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
         self.read_images(images, folder, split)
-        folders = dict.fromkeys([folder, *(image.parent for image in images)])
-        labels = {label for each in folders for label in self._labels_for(each).values()}
-        self._report_strays(sorted(labels), bool(images))
+        for each in dict.fromkeys([folder, *(image.parent for image in images)]):
+            self._seen.update(self._labels_for(each).values())
 
     def read_labels(self, labels: Sequence[Path], split: str | None, negatives: bool) -> None:
         """Read label files of one folder, and with `negatives` the other images beside theirs."""
@@ -56,7 +56,20 @@ class LabelReader:
             if image := self._builder.find(label.stem, label, str(label), split):
                 pairs.append((image, label))
         self._read_pairs([pair for pair in pairs if negatives or pair[1]], split)
-        self._report_strays(labels, any(label for _, label in pairs))
+        self._seen.update(labels)
+
+    def finish(self) -> None:
+        """Report the label files that no image has claimed."""
+        builder = self._builder
+        for label in filter(_has_rows, sorted(self._seen - builder.files.keys())):
+            if builder.is_empty:
+                cure = "Put the images beside the labels, or in an 'images' folder next to theirs."
+                raise Unreadable(label, f"found no image, and YOLO boxes need its size. {cure}")
+            builder.warn("stray label file", label, "no image has its name, so it is skipped.")
+        if builder.is_empty:
+            raise Unreadable(
+                builder.source, "found no image with a YOLO label file. Check the paths."
+            )
 
     def _labels_for(self, folder: Path) -> dict[str, Path]:
         if folder not in self._listings:
@@ -78,15 +91,6 @@ class LabelReader:
             with self._builder.at(label):
                 self._read(image, label, split)
 
-    def _report_strays(self, labels: Sequence[Path], found_images: bool) -> None:
-        for label in labels:
-            if label in self._builder.files or not _has_rows(label):
-                continue
-            if not found_images:
-                cure = "Put the images beside the labels, or in an 'images' folder next to theirs."
-                raise Unreadable(label, f"found no image, and YOLO boxes need its size. {cure}")
-            self._builder.warn("stray label file", label, "no image has its name; it is skipped.")
-
     def _read(self, image: Path, label: Path | None, split: str | None) -> None:
         builder, file = self._builder, label or image
         entry = builder.image(image.name, file, str(file), f"{file}, line", split, path=image)
@@ -101,8 +105,9 @@ class LabelReader:
         for line_number, line in lines:
             try:
                 name, (x1, y1, x2, y2), score = self._parse(line)
-                box = x1 * width, y1 * height, x2 * width, y2 * height
-                builder.box(entry, line_number, box, name, score=score)
+                pixels = x1 * width, y1 * height, x2 * width, y2 * height
+                x1, y1, x2, y2 = (round(value, 6) for value in pixels)  # not 9.999999999
+                builder.box(entry, line_number, (x1, y1, x2, y2), name, score=score)
             except BadValue as error:
                 builder.fail(f"{label}, line {line_number}", error)
 

@@ -56,10 +56,13 @@ def read_label_files(files: list[tuple[Path, str | None]], builder: Builder) -> 
     by_folder = defaultdict(list)
     for file, split in files:
         by_folder[file.parent, split].append(file)
+    readers = []
     for (folder, split), labels in by_folder.items():
         with builder.at(folder):
-            reader = _reader_near(folder, builder)
-            reader.read_labels(labels, split, negatives=builder.source.is_dir())
+            readers.append(_reader_near(folder, builder))
+            readers[-1].read_labels(labels, split, negatives=builder.source.is_dir())
+    for reader in readers:
+        reader.finish()
 
 
 def _read_splits(
@@ -86,6 +89,7 @@ def _read_splits(
         raise Unreadable(where, f"{cause}. Give the path of the images from this file's folder.")
     for where, cause in missing:
         builder.warn("missing split", where, f"{cause}, so it is left out.")
+    reader.finish()
 
 
 def _locate(written: str, root: str, folder: Path) -> Path | None:
@@ -127,7 +131,7 @@ def _likely(name: str, folder: Path) -> Path:
 
 def _yaml(file: Path) -> dict[str, Any]:
     try:  # the base loader leaves every value text: a class may be called 'no' or '007'
-        document = yaml.load(read_text(file).expandtabs(2), yaml.BaseLoader)
+        document = yaml.load(read_text(file).expandtabs(2).replace("\xa0", " "), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{file}, line {mark.line + 1}" if mark else file
