@@ -7,13 +7,28 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_muted = False
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For workers whose chief speaks for them."""
+    global _muted
+    _muted = True
+    try:
+        yield
+    finally:
+        _muted = False
+
 
 def say(line: str = "") -> None:
-    print(line, flush=True)
+    if not _muted:
+        print(line, flush=True)
 
 
 def warn(line: str) -> None:
-    print(f"Warning: {line}", file=sys.stderr, flush=True)
+    if not _muted:
+        print(f"Warning: {line}", file=sys.stderr, flush=True)
 
 
 def count(number: int, noun: str) -> str:
@@ -31,7 +46,7 @@ def command_line(*words: object) -> str:
 @contextmanager
 def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the amount done so far. Draws only on a terminal."""
-    if not sys.stdout.isatty():
+    if _muted or not sys.stdout.isatty():
         yield lambda done: None
         return
 

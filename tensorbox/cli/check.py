@@ -59,10 +59,9 @@ def run(options: argparse.Namespace) -> int:
     train, hypes = found.train, given
     figures = [*description_lines(found.sets), ""]
     if class_counts(train):
-        test = found.test if found.test and found.test.annotations else train
-        hypes, derived = derive_settings(given, train, test)
+        hypes, derived = derive_settings(given, train)
         figures += [f"With the hypes {options.hypes}:", *derived]
-        figures += [*coverage_lines(train, test, given, hypes), ""]
+        figures += [*coverage_lines(train, given, hypes), ""]
 
     errors = sum(problem.fatal for problem in found.problems)
     verdict = f"{count(errors, 'error')}, {count(len(found.problems) - errors, 'warning')}."

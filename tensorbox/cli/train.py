@@ -3,6 +3,8 @@
 import argparse
 import time
 
+from tensorbox.errors import TensorBoxError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -16,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max_iter", metavar="N", type=int, help="length in steps; alone, it cancels a time budget"
     )
     add("--max_minutes", metavar="M", type=float, help="wall time of the whole command")
-    add("--gpu", metavar="N", help="the GPU to use")
+    add("--gpu", metavar="N[,N...]", help="the GPUs to use")
+    add("--workers", metavar="N", type=int, default=1, help="worker processes on this machine (1)")
     add("--profile", action="store_true", help="trace a few steps and print where the time goes")
     add(
         "--set",
@@ -31,23 +34,16 @@ def run(options: argparse.Namespace) -> int:
     started = time.monotonic()
 
     from tensorbox.hypes.loading import parse_assignments
-    from tensorbox.training.api import as_overrides, run_training
+    from tensorbox.training.api import carry_out
+    from tensorbox.training.request import Request
     from tensorbox.training.signals import Interrupted
 
-    overrides = as_overrides(
-        parse_assignments(options.set),
-        options.train_boxes,
-        options.test_boxes,
-        options.weights,
-        options.max_iter,
-        options.max_minutes,
-    )
-    if options.gpu is not None:
-        overrides["solver.gpu"] = options.gpu
+    arguments = dict(vars(options), started=started)
+    del arguments["command"]
+    if options.workers < 1:
+        raise TensorBoxError(f"--workers is {options.workers}, but it should be 1 or more.")
     try:
-        run_training(
-            options.hypes, overrides, options.logdir, options.resume, options.profile, started
-        )
+        carry_out(Request.of(parse_assignments(arguments.pop("set")), **arguments))
     except Interrupted as interruption:
         return interruption.exit_status
     return 0

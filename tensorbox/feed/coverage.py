@@ -49,7 +49,7 @@ def coverage(dataset: Dataset, hypes: Hypes) -> Coverage:
     return Coverage(np.concatenate(sizes), np.concatenate(lost))
 
 
-def coverage_lines(train: Dataset, test: Dataset, given: Hypes, hypes: Hypes) -> Iterator[str]:
+def coverage_lines(train: Dataset, given: Hypes, hypes: Hypes) -> Iterator[str]:
     """The share that is lost, and cures that were tried. `hypes` is `given` after deriving."""
     found = coverage(train, hypes)
     sampled = sum(not a.ignore.all() for a in train.annotations) > _SAMPLE_IMAGES
@@ -62,7 +62,7 @@ def coverage_lines(train: Dataset, test: Dataset, given: Hypes, hypes: Hypes) ->
         for ladder in _ladders(hypes, found):
             best = (found.share, ladder[0])
             for changes in ladder:
-                tried, _ = derive_settings(updated(given, changes), train, test)
+                tried, _ = derive_settings(updated(given, changes), train)
                 best = min(best, (coverage(train, tried).share, changes), key=lambda pair: pair[0])
                 if best[0] <= _ACCEPTABLE:
                     break

@@ -64,7 +64,7 @@ class _Survey:
         return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
 
-def derive_settings(hypes: Hypes, train: Dataset, test: Dataset) -> tuple[Hypes, list[str]]:
+def derive_settings(hypes: Hypes, train: Dataset) -> tuple[Hypes, list[str]]:
     """Record the classes and the image size, and choose each derived key that was not given."""
     survey = _Survey(train)
     by_area = np.argsort(survey.image_sizes.prod(axis=1))

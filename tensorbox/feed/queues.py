@@ -1,7 +1,6 @@
 """A FIFO queue for each phase, kept full by a prefetch thread."""
 
 import threading
-import time
 from collections.abc import Iterable
 from types import TracebackType
 from typing import NamedTuple, Self
@@ -34,7 +33,6 @@ class Feed:
         self._thread = threading.Thread(
             target=self._fill, args=(samples, numbers), name=f"{samples.phase} feed", daemon=True
         )
-        self.seconds_waited = 0.0
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -48,15 +46,12 @@ class Feed:
 
     def take(self, count: int) -> Batch:
         """The next batch. Raises whatever stopped the thread, once the queue has run dry."""
-        start = time.perf_counter()
         try:
             return Batch(*self._queue.dequeue_many(count))
         except tf.errors.OutOfRangeError:
             if self._failure is None:
                 raise
             raise self._failure from self._failure.__cause__
-        finally:
-            self.seconds_waited += time.perf_counter() - start
 
     @property
     def fill(self) -> float:

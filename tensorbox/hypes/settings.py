@@ -179,7 +179,21 @@ class Solver(Section):
     patience: PositiveInt | None = None
     """Stop after this many validations without a better AP."""
     gpu: str | NonNegativeInt = ""
-    """The GPU to use, as in `CUDA_VISIBLE_DEVICES`. Empty: the environment decides."""
+    """The GPUs to use, such as `0` or `"0,1"`. Empty: the first that the environment shows."""
+    precision: Literal["fp32", "fp16", "bf16"] = "fp32"
+    """The type in which layers compute in training. Weights, boxes and losses stay float32."""
+    loss_scale: PositiveFloat | None = None
+    """A fixed factor that keeps small gradients from vanishing. `null`: dynamic, with `fp16`."""
+    xla: bool = False
+    """Compile the network with XLA."""
+    larc: Literal["clip", "scale"] | None = None
+    """Layer-wise adaptive rate control, for large batches."""
+    larc_trust: PositiveFloat = 0.002
+    """LARC's trust coefficient."""
+    replica_rate_power: Share = 0.5
+    """With n replicas the learning rate is multiplied by n to this power: 1 is linear scaling."""
+    worker_wait: PositiveFloat = 120
+    """Seconds to wait for the other workers to arrive."""
 
 
 class Hypes(Section):
@@ -201,7 +215,7 @@ class Hypes(Section):
     image_height: Side = 480
     """Height of the same. Derived."""
     batch_size: PositiveInt = 1
-    """Samples in a batch. Derived."""
+    """Samples in each replica's batch. Derived."""
 
     region_size: Literal[4, 8, 16, 32, 64] = 32
     """Side of a cell in pixels. Classic: it must be the top map's stride. Derived."""

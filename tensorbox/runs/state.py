@@ -9,6 +9,7 @@ class State(BaseModel):
     seconds: float = 0  # of the time budget, over all starts
     progress: float = 0  # through the schedule, from 0 to 1
     bad_steps: int = 0  # the latest steps in a row that diverged
+    loss_scale: float = 2.0**12  # with fp16, unless the hypes fix one
     best_step: int | None = None
     best_ap: float = 0
     best_ap50: float = 0  # at that same step

@@ -1,6 +1,6 @@
 """A checkpoint's contents: arrays by name, in the format that TensorFlow 1's `Saver` wrote."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,9 +72,7 @@ def read_contents(checkpoint: Checkpoint) -> Contents:
     return Contents(checkpoint, tensors, State.model_validate_json(bytes(tensors.pop(_STATE))))
 
 
-def read_first_whole(
-    checkpoints: Sequence[Checkpoint], on_damaged: Callable[[Checkpoint], None] = lambda _: None
-) -> Contents:
+def read_first_whole(checkpoints: Sequence[Checkpoint]) -> Contents:
     """The first that can be read, with a warning for each one before it."""
     failures: list[tuple[Checkpoint, TensorBoxError]] = []
     for checkpoint in checkpoints:
@@ -85,6 +83,5 @@ def read_first_whole(
             continue
         for damaged, _ in failures:
             warn(f"{damaged.prefix} is damaged; using {checkpoint.prefix.name} instead.")
-            on_damaged(damaged)
         return contents
     raise failures[0][1]

@@ -1,19 +1,23 @@
-"""`tensorbox.train`."""
+"""`tensorbox.train`, and the order in which a request is carried out."""
 
 import os
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from tensorbox import console
 from tensorbox.errors import TensorBoxError
-from tensorbox.hypes import Hypes
+from tensorbox.runs import is_running
 from tensorbox.runs.checkpoints import HYPES_FILE
-from tensorbox.training.planning import HypesSource, plan_new_run, resumed_hypes
+from tensorbox.training.launch import find_task, local_workers
+from tensorbox.training.planning import plan_run, requested_hypes
+from tensorbox.training.request import Request
 
 
 def train(
-    hypes: HypesSource | None = None,
+    hypes: str | Path | dict[str, Any] | None = None,
     *,
     train_boxes: str | Path | None = None,
     test_boxes: str | Path | None = None,
@@ -23,7 +27,6 @@ def train(
     max_minutes: float | None = None,
     overrides: Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
-    profile: bool = False,
 ) -> Path:
     """Train a detector and return its run folder, which `Detector.load` takes.
 
@@ -38,66 +41,62 @@ def train(
         max_minutes: The length in wall time, counted from this call.
         overrides: Any hypes keys, such as `{"solver.learning_rate": 0.01}`.
         resume: A run folder to go on with, instead of starting a new run.
-        profile: Trace a few steps and print where their time goes.
 
     Raises:
         TensorBoxError: With a message that names the problem and its cure.
         KeyboardInterrupt: On Ctrl-C, once the run is saved.
     """
-    changes = as_overrides(overrides or {}, train_boxes, test_boxes, weights, max_iter, max_minutes)
-    return run_training(hypes, changes, logdir, resume, profile, started=time.monotonic())
+    request = Request.of(
+        overrides, hypes=hypes, train_boxes=train_boxes, test_boxes=test_boxes, logdir=logdir,
+        weights=weights, max_iter=max_iter, max_minutes=max_minutes, resume=resume,
+    )  # fmt: skip
+    return carry_out(request) or request.logdir
 
 
-def as_overrides(
-    overrides: Mapping[str, Any],
-    train_boxes: str | Path | None,
-    test_boxes: str | Path | None,
-    weights: str | Path | None,
-    max_iter: int | None,
-    max_minutes: float | None,
-) -> dict[str, Any]:
-    """The arguments that are short for hypes keys, under those keys."""
-    paths = {"data.train_idl": train_boxes, "data.test_idl": test_boxes, "solver.weights": weights}
-    lengths = {"solver.max_iter": max_iter, "solver.max_minutes": max_minutes}
-    return (
-        dict(overrides)
-        | {key: str(path) for key, path in paths.items() if path is not None}
-        | {key: length for key, length in lengths.items() if length is not None}
-    )
+def carry_out(request: Request) -> Path | None:
+    """Train, and return the run folder. A new run's is known to its chief alone.
 
-
-def run_training(
-    source: HypesSource | None,
-    overrides: dict[str, Any],
-    logdir: str | Path,
-    resume: str | Path | None,
-    profile: bool,
-    started: float,
-) -> Path:
-    """The hypes and the data are checked first, so that bad input never waits for TensorFlow."""
-    if resume is None:
-        plan = plan_new_run(source, overrides)
-        _select_gpu(plan.hypes)
-        from tensorbox.training.runner import start_run
-
-        return start_run(plan, Path(logdir).expanduser(), started, profile)
-
-    folder = Path(resume).expanduser().resolve()
-    if not (folder / HYPES_FILE).is_file():
-        raise TensorBoxError(
-            f"{resume}: not a run folder, as it has no {HYPES_FILE}. Give --resume one of the "
-            "folders that training made in its --logdir."
-        )
-    if "solver.weights" in overrides:
-        raise TensorBoxError("--resume goes on from the run's own weights. Leave out --weights.")
-    hypes = resumed_hypes(folder, overrides)
-    _select_gpu(hypes)
-    from tensorbox.training.runner import resume_run
-
-    resume_run(folder, hypes, started, profile)
-    return folder
-
-
-def _select_gpu(hypes: Hypes) -> None:
+    The hypes and the data are checked first, so that bad input never waits for TensorFlow.
+    """
+    hypes = requested_hypes(request)
     if hypes.solver.gpu != "":
         os.environ["CUDA_VISIBLE_DEVICES"] = str(hypes.solver.gpu)
+    task = find_task(request.logdir, hypes.solver.worker_wait)
+    if task.evaluator:
+        return _follow(request, hypes.solver.worker_wait)
+    if request.workers > 1 and task.addresses:
+        raise TensorBoxError("a launcher has already started the workers. Leave out --workers.")
+
+    with ExitStack() as stack:
+        if not task.is_chief:
+            stack.enter_context(console.muted())
+        plan = plan_run(hypes, request)
+        if request.workers > 1:
+            for_workers = request.model_copy(update={"workers": 1}).model_dump_json()
+            task = stack.enter_context(local_workers(request.workers, for_workers))
+
+        from tensorbox.training.cluster import joined
+        from tensorbox.training.runner import resume_run, start_run
+
+        cluster = stack.enter_context(joined(task, hypes.solver))
+        console.say(cluster.describe())
+        return (resume_run if request.resume else start_run)(plan, cluster, request)
+
+
+def _follow(request: Request, patience: float) -> Path:
+    """An evaluator task scores the checkpoints of the run that the chief has in hand."""
+    from tensorbox.evaluation.following import follow
+
+    place = request.resume or request.logdir
+    pattern = HYPES_FILE if request.resume else f"*/{HYPES_FILE}"
+    earlier, deadline = set(place.glob(pattern)), time.monotonic() + patience
+    while time.monotonic() < deadline:
+        for path in sorted(place.glob(pattern), key=lambda path: -path.stat().st_mtime):
+            if path not in earlier or is_running(path.parent):
+                follow(path.parent)
+                return path.parent
+        time.sleep(0.5)
+    raise TensorBoxError(
+        f"{place}: no run started there within {patience:g} s. An evaluator task needs to see the "
+        "chief's --logdir."
+    )

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import dataclass
 
 from tensorbox.hypes.settings import Solver
 from tensorbox.runs.state import State
@@ -31,6 +32,31 @@ class Clock:
             span = self._budget - _EXIT_SECONDS - 1.3 * self.closing_seconds - since
             shares.append(done + (1 - done) * (self.seconds - since) / span if span > 0 else 1)
         return min(max(shares), 1)
+
+
+@dataclass
+class Pace:
+    """How fast the steps go. `seconds` includes `waited`, the time spent waiting for data."""
+
+    images: int = 0
+    seconds: float = 0
+    waited: float = 0
+    _last_lap: tuple[int, float, float] = (0, 0, 0)
+
+    @property
+    def waiting_share(self) -> float:
+        return self.waited / self.seconds if self.seconds else 0
+
+    def add(self, images: int, seconds: float, waited: float) -> None:
+        self.images += images
+        self.seconds += seconds
+        self.waited += waited
+
+    def lap(self) -> "Pace":
+        """The pace since the last lap."""
+        images, seconds, waited = self._last_lap
+        self._last_lap = (self.images, self.seconds, self.waited)
+        return Pace(self.images - images, self.seconds - seconds, self.waited - waited)
 
 
 def share_done(solver: Solver, state: State, images: int) -> float:

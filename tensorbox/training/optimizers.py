@@ -39,6 +39,8 @@ class Optimizer:
             if solver.weight_decay and variable.shape.rank > 1:
                 decay = rate * solver.weight_decay
                 ops.ResourceApplyGradientDescent(var=variable.handle, alpha=decay, delta=variable)
+            if solver.larc:
+                gradient *= self._larc_factor(variable, gradient, rate)
             common = {"var": variable.handle, "lr": rate, "grad": gradient}
             if solver.opt == "Adam":
                 ops.ResourceApplyAdam(
@@ -55,6 +57,13 @@ class Optimizer:
             else:
                 ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)
 
+    def _larc_factor(self, weights: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+        """Layer-wise adaptive rate control: a step in proportion to the weights that it moves."""
+        size, slope = tf.norm(weights), tf.norm(gradient)
+        local_rate = tf.math.divide_no_nan(self._solver.larc_trust * size, slope)
+        factor = tf.minimum(local_rate / rate, 1) if self._solver.larc == "clip" else local_rate
+        return tf.where(local_rate > 0, factor, 1)  # weights that start at zero have to leave it
+
 
 class Averages:
     """A moving average of each variable that learns. It is steadier than the weights themselves."""
@@ -65,13 +74,14 @@ class Averages:
         self._decay = decay
         self._variables = dict(variables) if decay else {}
         self.slots = {
-            name + AVERAGE: tf.Variable(variable, trainable=False)
+            name + AVERAGE: tf.Variable(tf.zeros(variable.shape), trainable=False)
             for name, variable in self._variables.items()
         }
         self._blend = tf.function(self._blend_in, autograph=False)
 
     def restart(self) -> None:
-        self._blend(tf.constant(1.0))
+        for name, variable in self._variables.items():
+            self.slots[name + AVERAGE].assign(variable.read_value())
 
     def update(self, step: int) -> None:
         """Call it every `EVERY` steps. The average is short at first, and so forgets its start."""

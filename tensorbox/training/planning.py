@@ -1,36 +1,43 @@
-"""From what the user asked for to complete hypes and checked data, without TensorFlow."""
+"""From a request to complete hypes and checked data, without TensorFlow."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorbox.console import count, say
+from tensorbox.errors import TensorBoxError
 from tensorbox.feed.demo import demo_set
 from tensorbox.feed.derive import derive_settings
+from tensorbox.feed.holdout import HELD_OUT_FILE
 from tensorbox.feed.splits import Splits, load_splits
 from tensorbox.hypes import FORMAT_VERSION, Hypes, load_hypes, updated
 from tensorbox.hypes.loading import all_values, derived_keys
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint, read_run_hypes
+from tensorbox.training.request import Request
 
-HELD_OUT_FILE = "held_out.json"
-DEFAULT_HYPES = "lstm_rezoom"
-
-HypesSource = str | Path | Mapping[str, Any]
+_DEFAULT_HYPES = "lstm_rezoom"
 
 
 class Plan(NamedTuple):
     hypes: Hypes
     splits: Splits
-    demo: bool = False
-    choices: tuple[str, ...] = ()  # a line for each derived setting
+    demo: bool
+    choices: list[str]  # a line for each derived setting
 
 
-def plan_new_run(source: HypesSource | None, overrides: dict[str, Any]) -> Plan:
-    if "data.train_idl" in overrides:  # the file's test set belongs to the file's training set
+def requested_hypes(request: Request) -> Hypes:
+    overrides = request.overrides
+    if request.resume:
+        return _resumed_hypes(request.resume.expanduser().resolve(), overrides)
+    if "data.train_idl" in overrides and request.hypes is None:
         overrides = {"data.test_idl": ""} | overrides
-    hypes = load_hypes(_default_source(overrides) if source is None else source, overrides)
+    hypes = load_hypes(request.hypes or _default_source(overrides), overrides)
     if hypes.solver.weights:
         find_checkpoint(hypes.solver.weights)  # fail before the slow parts
+    return hypes
+
+
+def plan_run(hypes: Hypes, request: Request) -> Plan:
     demo = not hypes.data.train_idl
     if demo:
         train, test = demo_set()
@@ -38,32 +45,45 @@ def plan_new_run(source: HypesSource | None, overrides: dict[str, Any]) -> Plan:
         hypes = updated(hypes, files)
         say(f"No data was given, so this is a demo on generated images in {train.parent}.")
         say("To train on your own images, add --train_boxes with their labels in any usual format.")
+    if request.resume and not Path(hypes.data.train_idl).exists():
+        raise TensorBoxError(
+            f"{hypes.data.train_idl}: the run's training labels are not there any more. "
+            "Say where they are now with --train_boxes."
+        )
 
     splits = load_splits(hypes)
     _describe(splits)
-    hypes, choices = derive_settings(_with_absolute_paths(hypes), splits.train, splits.test)
-    return Plan(updated(hypes, {"format_version": FORMAT_VERSION}), splits, demo, tuple(choices))
+    hypes, choices = derive_settings(_with_absolute_paths(hypes), splits.train)
+    return Plan(updated(hypes, {"format_version": FORMAT_VERSION}), splits, demo, choices)
 
 
-def resumed_hypes(folder: Path, overrides: dict[str, Any]) -> Hypes:
+def _resumed_hypes(folder: Path, overrides: dict[str, Any]) -> Hypes:
     """The run's own hypes, in a folder that may have moved and with data that may have too."""
+    if not (folder / HYPES_FILE).is_file():
+        raise TensorBoxError(
+            f"{folder}: not a run folder, as it has no {HYPES_FILE}. Give --resume one of the "
+            "folders that training made in its --logdir."
+        )
+    if "solver.weights" in overrides:
+        raise TensorBoxError("--resume goes on from the run's own weights. Leave out --weights.")
     stored = read_run_hypes(folder).data
-    moved: dict[str, Any] = {"save_dir": str(folder), "format_version": FORMAT_VERSION}
+    moved: dict[str, Any] = {"save_dir": str(folder)}
     if Path(stored.test_idl).name == HELD_OUT_FILE and (folder / HELD_OUT_FILE).is_file():
         moved["data.test_idl"] = str(folder / HELD_OUT_FILE)
+    elif "data.train_idl" in overrides and stored.test_idl == stored.train_idl:
+        moved["data.test_idl"] = overrides["data.train_idl"]
     elif "data.train_idl" in overrides and not Path(stored.test_idl).exists():
-        train = Path(overrides["data.train_idl"])
-        same = stored.test_idl == stored.train_idl
-        moved["data.test_idl"] = str(train if same else train.with_name(Path(stored.test_idl).name))
-    return _with_absolute_paths(read_run_hypes(folder, moved | overrides))
+        beside = Path(overrides["data.train_idl"]).with_name(Path(stored.test_idl).name)
+        moved["data.test_idl"] = str(beside)
+    return read_run_hypes(folder, moved | overrides)
 
 
-def _default_source(overrides: Mapping[str, Any]) -> HypesSource:
+def _default_source(overrides: Mapping[str, Any]) -> str | dict[str, Any]:
     """With no hypes given: those of the run that `--weights` names, or the best shipped file."""
     weights = overrides.get("solver.weights")
     folder = find_checkpoint(weights).folder if weights else None
     if folder is None or not (folder / HYPES_FILE).is_file():
-        return DEFAULT_HYPES
+        return _DEFAULT_HYPES
     old = read_run_hypes(folder)
     stale = set()
     if "data.train_idl" in overrides:

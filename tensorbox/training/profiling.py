@@ -11,8 +11,10 @@ _SETTLING_STEPS, _TRACED_STEPS, _ROWS = 3, 10, 15
 
 
 class Profiler:
-    def __init__(self, folder: Path, enabled: bool) -> None:
-        self._folder, self._enabled = folder, enabled
+    """Does nothing without a folder."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
         self._steps = 0
         self._tracing = False
 
@@ -22,12 +24,12 @@ class Profiler:
     def __exit__(self, kind: type | None, *_: object) -> None:
         if self._tracing:
             self._finish()
-        elif self._enabled and kind is None and self._steps < _SETTLING_STEPS:
+        elif self._folder and kind is None and self._steps < _SETTLING_STEPS:
             warn(f"nothing was profiled: the trace starts after {_SETTLING_STEPS} steps.")
 
     def after_step(self) -> None:
         self._steps += 1
-        if self._enabled and self._steps == _SETTLING_STEPS:
+        if self._folder and self._steps == _SETTLING_STEPS:
             tf.profiler.experimental.start(str(self._folder))
             self._tracing = True
         elif self._tracing and self._steps == _SETTLING_STEPS + _TRACED_STEPS:
@@ -37,7 +39,7 @@ class Profiler:
         self._tracing = False
         with native_stderr_hidden():
             tf.profiler.experimental.stop()
-        trace = max(self._folder.glob("plugins/profile/*/*.xplane.pb"))
+        trace = max(Path(str(self._folder)).glob("plugins/profile/*/*.xplane.pb"))
         steps = max(self._steps - _SETTLING_STEPS, 1)
         seconds, calls = _time_by_operation(trace)
         say(f"Profile of {steps} steps ({trace}). Operations that overlap each count in full.")

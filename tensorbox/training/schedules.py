@@ -7,10 +7,11 @@ from tensorbox.hypes.settings import Solver
 _LONGEST_WARMUP = 0.2  # share of the run
 
 
-def learning_rate(solver: Solver, step: int, progress: float) -> float:
+def learning_rate(solver: Solver, step: int, progress: float, replicas: int = 1) -> float:
     """`progress` runs from 0 to 1, in steps or in time."""
+    peak = solver.learning_rate * replicas**solver.replica_rate_power
     warmed = max((step + 1) / max(solver.warmup_iter, 1), progress / _LONGEST_WARMUP)
-    return solver.learning_rate * min(warmed, 1) * _decay(solver, step, progress)
+    return peak * min(warmed, 1) * _decay(solver, step, progress)
 
 
 def _decay(solver: Solver, step: int, progress: float) -> float:

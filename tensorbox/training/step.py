@@ -1,17 +1,23 @@
-"""One compiled training step: losses, gradients and the update."""
+"""One compiled training step: losses, gradients and the update, on every replica."""
 
+from collections.abc import Callable
+
+from tensorbox.errors import TensorBoxError
 from tensorbox.feed.queues import Batch
 from tensorbox.hypes import Hypes
-from tensorbox.model.layers import Mode, name_of
+from tensorbox.model.layers import BatchNorm, Mode, name_of
 from tensorbox.model.network import Network
 from tensorbox.model.parts import Outputs, Targets
 from tensorbox.runtime import tf
+from tensorbox.training.cluster import Cluster
 from tensorbox.training.optimizers import Averages, Optimizer
 
-Figures = dict[str, tf.Tensor]
+Tensors = dict[str, tf.Tensor]
+
+_TYPES = {"fp32": tf.float32, "fp16": tf.float16, "bf16": tf.bfloat16}
 
 
-def measure(network: Network, outputs: Outputs, targets: Targets, normaliser: tf.Tensor) -> Figures:
+def measure(network: Network, outputs: Outputs, targets: Targets, normaliser: tf.Tensor) -> Tensors:
     """The loss, and the figures that the original logged beside it."""
     sums = network.criterion(outputs, targets)
     losses = {name: value / tf.maximum(normaliser, 1) for name, value in sums.items()}
@@ -30,82 +36,123 @@ def measure(network: Network, outputs: Outputs, targets: Targets, normaliser: tf
 class Learner:
     """A network with all that training keeps beside it."""
 
-    def __init__(self, hypes: Hypes) -> None:
-        self.hypes, self.network = hypes, Network(hypes)
-        backbone, frozen = self.network.backbone, set()
-        if hypes.freeze_through:
-            last = backbone.architecture.end_point(hypes.freeze_through, "freeze_through")
-            frozen = {name_of(variable) for variable in backbone.variables_through(last.name)}
-        self._in_backbone = {name_of(variable) for variable in backbone.variables}
-        self.learned = {
-            name: variable
-            for name, variable in self.network.named_variables().items()
-            if variable.trainable and name not in frozen
-        }
-        self.optimizer = Optimizer(hypes.solver, self.learned)
-        self.averages = Averages(hypes.solver.average_decay, self.learned)
-        self.compiled = tf.function(self._step, autograph=False)
+    def __init__(self, hypes: Hypes, cluster: Cluster) -> None:
+        self.hypes, self.cluster = hypes, cluster
+        with cluster.strategy.scope():
+            self.network = Network(hypes)
+            self.learned = _learned_variables(self.network, hypes.freeze_through)
+            self.optimizer = Optimizer(hypes.solver, self.learned)
+            self.averages = Averages(hypes.solver.average_decay, self.learned)
+        self._in_backbone = {name_of(variable) for variable in self.network.backbone.variables}
+        self._compiled = tf.function(self._step, autograph=False)
+
+        by_batch = any(isinstance(layer, BatchNorm) for layer in self.network.submodules)
+        if by_batch and cluster.replicas > 1 and (hypes.solver.xla or hypes.solver.accumulate > 1):
+            raise TensorBoxError(
+                "hypes: this network shares batch statistics among replicas, which solver.xla and "
+                "solver.accumulate do not allow. Turn them off, or train on one device."
+            )
 
     def variables(self) -> dict[str, tf.Variable]:
         """All that a checkpoint holds, by name."""
         return self.network.named_variables() | self.optimizer.slots | self.averages.slots
 
-    def step(self, batch: Batch, step: int, rate: float) -> dict[str, float]:
-        """Learn from `batch`, unless its loss or its gradient is not finite."""
-        figures = self.compiled(batch, tf.constant(step, tf.int64), tf.constant(rate, tf.float32))
-        return {name: float(value) for name, value in figures.items()}
+    def step(self, batch: Batch, step: int, rate: float, loss_scale: float = 1) -> dict[str, float]:
+        """Learn from this worker's `batch`, unless the loss or the gradient is not finite."""
+        numbers = tf.constant(step, tf.int64), *(tf.constant(float(n)) for n in (rate, loss_scale))
+        return {name: float(value) for name, value in self._compiled(batch, *numbers).items()}
 
-    def _step(self, batch: Batch, step: tf.Tensor, rate: tf.Tensor) -> Figures:
-        normaliser = self.network.criterion.normaliser(Targets(batch.confidences, batch.boxes))
-        figures, gradients = self._accumulated(batch, step, normaliser)
-        norm = tf.linalg.global_norm(list(gradients.values()))
+    def _step(self, batch: Batch, *numbers: tf.Tensor) -> Tensors:
+        strategy, local = self.cluster.strategy, self.cluster.local_replicas
+        parts = [Batch(*part) for part in zip(*(tf.split(x, local) for x in batch), strict=True)]
+        shares = strategy.experimental_distribute_values_from_function(
+            lambda context: parts[context.replica_id_in_sync_group % local]
+        )
+        figures = strategy.run(self._replica_step, (shares, *numbers))
+        return strategy.experimental_local_results(figures)[0]
+
+    def _replica_step(
+        self, batch: Batch, step: tf.Tensor, rate: tf.Tensor, loss_scale: tf.Tensor
+    ) -> Tensors:
+        replica, solver = tf.distribute.get_replica_context(), self.hypes.solver
+        own = self.network.criterion.normaliser(Targets(batch.confidences, batch.boxes))
+        normaliser = replica.all_reduce("SUM", own)  # so the replicas' losses add up to the batch's
+        passes = self.cluster.replicas * solver.accumulate
+        first_pass = tf.cast(replica.replica_id_in_sync_group, tf.int64) * solver.accumulate
+
+        def differentiate(part: Batch, index: tf.Tensor) -> tuple[Tensors, Tensors]:
+            seed = [tf.constant(solver.rnd_seed, tf.int64), step * passes + first_pass + index]
+            return self._gradients(part, tf.stack(seed), normaliser, loss_scale)
+
+        figures, gradients = _summed_over_replicas(
+            _accumulated(differentiate, batch, solver.accumulate)
+        )
+        norm = tf.linalg.global_norm(list(gradients.values())) / loss_scale
 
         def update() -> None:
-            clipped = gradients
+            factor = 1 / loss_scale
             if self.hypes.clip_norm > 0:
-                factor = self.hypes.clip_norm / tf.maximum(norm, self.hypes.clip_norm)
-                clipped = {name: gradient * factor for name, gradient in gradients.items()}
-            backbone_rate = rate * self.hypes.solver.backbone_rate
-            rates = {name: backbone_rate if name in self._in_backbone else rate for name in clipped}
-            self.optimizer.apply(clipped, rates, step)
+                factor *= self.hypes.clip_norm / tf.maximum(norm, self.hypes.clip_norm)
+            slower = rate * solver.backbone_rate
+            rates = {name: slower if name in self._in_backbone else rate for name in gradients}
+            self.optimizer.apply({name: g * factor for name, g in gradients.items()}, rates, step)
 
         tf.cond(tf.math.is_finite(figures["loss"] + norm), update, lambda: None)
-        return figures | {"gradient_norm": norm}
-
-    def _accumulated(
-        self, batch: Batch, step: tf.Tensor, normaliser: tf.Tensor
-    ) -> tuple[Figures, Figures]:
-        """Sum over the parts of `batch`, one at a time, so that memory holds only one."""
-        parts = self.hypes.solver.accumulate
-        if parts == 1:
-            return self._gradients(batch, step, normaliser)
-        stacked = [tf.reshape(tensor, [parts, -1, *tensor.shape[1:]]) for tensor in batch]
-
-        def part(index: tf.Tensor) -> tuple[Figures, Figures]:
-            own = Batch(*(tensor[index] for tensor in stacked))
-            return self._gradients(own, step * parts + index, normaliser)
-
-        def add(index: tf.Tensor, total: tuple) -> tuple:
-            return index + 1, tf.nest.map_structure(tf.add, total, part(index))
-
-        first = tf.constant(0, tf.int64)
-        _, (figures, gradients) = tf.while_loop(
-            lambda index, _: index < parts, add, (first + 1, part(first)), parallel_iterations=1
-        )
-        return figures | {"accuracy": figures["accuracy"] / parts}, gradients
+        return figures | {"accuracy": figures["accuracy"] / passes, "gradient_norm": norm}
 
     def _gradients(
-        self, batch: Batch, number: tf.Tensor, normaliser: tf.Tensor
-    ) -> tuple[Figures, Figures]:
-        seed = tf.stack([tf.constant(self.hypes.solver.rnd_seed, tf.int64), number])
+        self, batch: Batch, seed: tf.Tensor, normaliser: tf.Tensor, loss_scale: tf.Tensor
+    ) -> tuple[Tensors, Tensors]:
+        def forward(images: tf.Tensor, seed: tf.Tensor) -> Outputs:
+            images = tf.cast(images, _TYPES[self.hypes.solver.precision])
+            return self.network(images, Mode(training=True, dropout_seed=seed))
+
+        if self.hypes.solver.xla:  # not the matching, whose shapes depend on the boxes
+            forward = tf.function(forward, jit_compile=True, autograph=False)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.learned)
-            outputs = self.network(tf.cast(batch.images, tf.float32), Mode(True, seed))
             targets = Targets(batch.confidences, batch.boxes)
-            figures = measure(self.network, outputs, targets, normaliser)
-        gradients = tape.gradient(figures["loss"], self.learned)
-        return figures, {
-            name: tf.convert_to_tensor(gradient)
-            for name, gradient in gradients.items()
-            if gradient is not None
-        }
+            figures = measure(self.network, forward(batch.images, seed), targets, normaliser)
+        gradients = tape.gradient(figures["loss"], self.learned, output_gradients=loss_scale)
+        used = {name: gradient for name, gradient in gradients.items() if gradient is not None}
+        return figures, tf.nest.map_structure(tf.convert_to_tensor, used)
+
+
+def _learned_variables(network: Network, freeze_through: str | None) -> dict[str, tf.Variable]:
+    frozen = set()
+    if freeze_through:
+        last = network.backbone.architecture.end_point(freeze_through, "freeze_through")
+        frozen = {name_of(variable) for variable in network.backbone.variables_through(last.name)}
+    variables = network.named_variables().items()
+    return {name: each for name, each in variables if each.trainable and name not in frozen}
+
+
+def _accumulated(
+    differentiate: Callable[[Batch, tf.Tensor], tuple[Tensors, Tensors]], batch: Batch, parts: int
+) -> tuple[Tensors, Tensors]:
+    """The sum over the parts of `batch`, taken one at a time so that memory holds only one."""
+    first = tf.constant(0, tf.int64)
+    if parts == 1:
+        return differentiate(batch, first)
+    stacked = [tf.reshape(tensor, [parts, -1, *tensor.shape[1:]]) for tensor in batch]
+
+    def part(index: tf.Tensor) -> tuple[Tensors, Tensors]:
+        return differentiate(Batch(*(tensor[index] for tensor in stacked)), index)
+
+    def add(index: tf.Tensor, total: tuple[Tensors, Tensors]) -> tuple:
+        return index + 1, tf.nest.map_structure(tf.add, total, part(index))
+
+    start = (first + 1, part(first))
+    return tf.while_loop(lambda index, _: index < parts, add, start, parallel_iterations=1)[1]
+
+
+def _summed_over_replicas(values: tuple[Tensors, Tensors]) -> tuple[Tensors, Tensors]:
+    """All in one message: on a network, many small ones cost far more than their bytes."""
+    replica = tf.distribute.get_replica_context()
+    if replica.num_replicas_in_sync == 1:
+        return values
+    tensors = tf.nest.flatten(values)
+    total = replica.all_reduce("SUM", tf.concat([tf.reshape(each, [-1]) for each in tensors], 0))
+    pieces = tf.split(total, [each.shape.num_elements() for each in tensors])
+    shaped = [tf.reshape(piece, each.shape) for piece, each in zip(pieces, tensors, strict=True)]
+    return tf.nest.pack_sequence_as(values, shaped)

@@ -39,7 +39,6 @@ class Validator:
         order = np.random.default_rng(0).permutation(len(test.annotations))
         chosen = sorted(order[: hypes.logging.validate_images])
         self.subset = replace(test, annotations=tuple(test.annotations[i] for i in chosen))
-        self.whole_size = len(test.annotations)
 
         # Each is traced once, for any image size: tracing counts against the time budget.
         images = tf.TensorSpec([None, None, None, 3], tf.uint8)
@@ -70,11 +69,11 @@ class Validator:
             corrections = (outputs.rezoomed.boxes - outputs.first.boxes).numpy()[0, :, 0]
         return Glimpse(figures, {"pred": predicted, "true": true}, corrections)
 
-    def validate(self, stop: Callable[[], bool]) -> Scores | None:
-        """Score the subset, or give up with None as soon as `stop` says so."""
+    def validate(self, give_up: Callable[[], bool]) -> Scores | None:
+        """Score the subset, or return None as soon as `give_up` says so."""
         truth, predictions = [], []
         for annotation in self.subset.annotations:
-            if stop():
+            if give_up():
                 return None
             try:
                 predictions.append(self.predict(annotation))
