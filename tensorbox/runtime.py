@@ -4,7 +4,8 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from tensorbox.console import warn
 
@@ -51,11 +52,21 @@ def _avoid_onednn() -> None:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
+@contextmanager
+def _keras_deferred() -> Iterator[None]:
+    """TensorFlow preloads Keras if it can, which takes seconds. `tf.keras` loads on first use."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("keras", None)
+    try:
+        yield
+    finally:
+        if modules["keras"] is None:
+            del modules["keras"]
+
+
 _avoid_onednn()
-if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
+_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+with _keras_deferred(), native_stderr_hidden() if _quiet else nullcontext():
     import tensorflow as tf
-else:
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with native_stderr_hidden():
-        import tensorflow as tf
+if _quiet:
     tf.get_logger().setLevel("ERROR")
