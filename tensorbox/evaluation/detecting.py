@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,11 +19,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.feed.holdout import is_held_out
 from tensorbox.hypes.settings import Data
 from tensorbox.images import read_image, read_size
-
-if TYPE_CHECKING:
-    from tensorbox.inference import Detector
-
-LOWEST_SCORE = 0.001
+from tensorbox.inference import Detector
 
 
 def read_truth(path: str | Path) -> Dataset:
@@ -41,33 +36,33 @@ def read_truth(path: str | Path) -> Dataset:
     return truth
 
 
-def truth_for(detector: "Detector", truth: Dataset | None) -> Dataset:
+def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
     """`truth`, or else the run's own test set, with the detector's classes and readable images."""
-    data = detector.hypes.data if detector.hypes else Data()
+    data = detector.hypes.data
     truth = truth or _own_test_set(data, detector.source)
     if not is_held_out(truth):  # which was recorded under the new names
         truth = renamed(truth, {k: v for k, v in data.rename.items() if k in truth.classes})
-    classes, used = tuple(detector.classes), used_classes(truth)
+    classes, used = detector.classes, used_classes(truth)
     truth = with_classes(truth, used if classes == (UNNAMED,) and len(used) == 1 else classes)
     return _with_readable_images(truth, data.skip_bad_images)
 
 
-def detect(detector: "Detector", truth: Dataset, tile: bool) -> Dataset:
+def detect(detector: Detector, truth: Dataset, tile: bool) -> Dataset:
     """Every box down to the lowest score, for each image of what `truth_for` gave."""
     predicted = []
     with progress_bar("Detecting", len(truth.annotations)) as advance:
         for done, image in enumerate(truth.annotations, start=1):
-            found = detector(read_image(image.path, image.size), min_conf=LOWEST_SCORE, tile=tile)
-            boxes, scores = found.boxes.astype(np.float64), found.scores.astype(np.float64)
+            found = detector(read_image(image.path, image.size), min_conf=0, tile=tile)
+            boxes, scores = found.boxes.astype(np.float64).round(3), found.scores.astype(np.float64)
             ignore = np.zeros(len(boxes), bool)
             predicted.append(
                 replace(image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores)
             )
             advance(done)
-    return Dataset(tuple(predicted), truth.classes, Path(detector.source))
+    return Dataset(tuple(predicted), truth.classes, detector.source)
 
 
-def _own_test_set(data: Data, model: object) -> Dataset:
+def _own_test_set(data: Data, model: Path) -> Dataset:
     cure = "Name the labelled images to score with --test_boxes."
     named = data.test_idl or data.train_idl
     if named and not Path(named).expanduser().exists():

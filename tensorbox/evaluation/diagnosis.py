@@ -123,7 +123,7 @@ class Diagnosis:
         false_alarms = np.isin(self.kinds, FALSE_ALARMS)
 
         # Each entry adds its sign to a cell once the threshold has fallen to its score.
-        entries = [
+        entries: list[tuple[Any, Any, Any, int]] = [
             (objects.labels, none, np.inf, 1),
             (objects.labels, none, self.found_at, -1),
             (objects.labels, objects.labels, self.found_at, 1),

@@ -4,17 +4,20 @@ import math
 import re
 from pathlib import Path
 
-from tensorbox.annotations import Dataset, read_dataset, used_classes
+from tensorbox.annotations import Dataset, used_classes
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.detecting import detect, read_truth, truth_for
 from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import Outputs
-from tensorbox.evaluation.pairing import paired_with, with_same_classes
+from tensorbox.evaluation.pairing import paired_with, read_predictions, with_same_classes
 from tensorbox.evaluation.pictures import write_pictures
 from tensorbox.evaluation.result import Result
 from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import precision_recall_table, table_summary
+from tensorbox.inference import Detector
+from tensorbox.inference.engines import format_of
+from tensorbox.runs import Checkpoint
 
 
 def evaluate(
@@ -58,7 +61,7 @@ def evaluate(
         raise TensorBoxError("Give either --weights or --predictions.")
     truth = None if test_boxes is None else read_truth(test_boxes)
 
-    if weights is None:
+    if predictions is not None:
         if truth is None:
             raise TensorBoxError("--predictions needs --test_boxes, the labels to score against.")
         if tau is not None or max_boxes is not None or tile or show_suppressed:
@@ -66,7 +69,7 @@ def evaluate(
                 "--tau, --max_boxes, --tile and --show_suppressed need a model to run. "
                 "Leave them out, or give --weights instead of --predictions."
             )
-        truth, saved = with_same_classes(truth, _read_predictions(str(predictions)))
+        truth, saved = with_same_classes(truth, read_predictions(predictions))
         found = paired_with(truth, saved)
         outputs = _outputs(out, found.source, truth, expname, iou_threshold)
         outputs.prepare(truth)
@@ -74,18 +77,15 @@ def evaluate(
         write_pictures(found, outputs.picture_paths(truth), result.scores.min_conf)
         return result.scores
 
-    from tensorbox.inference import Detector
-    from tensorbox.runs import find_checkpoint
-
-    detector = Detector.load(weights, tau=tau, max_boxes=max_boxes)
+    detector = Detector.load(str(weights), tau=tau, max_boxes=max_boxes)
     truth = truth_for(detector, truth)
-    source, size = Path(detector.source), None
-    is_export = source.exists()  # a checkpoint's prefix is no file
+    source, size = detector.source, None
+    is_export = format_of(source) is not None
     if show_suppressed and (is_export or tile):
         raise TensorBoxError("--show_suppressed needs a checkpoint, and no --tile. Leave it out.")
     if out is None and not is_export:
-        outputs = Outputs.beside(find_checkpoint(source), truth.source, expname, iou_threshold)
-        if detector.hypes and not detector.hypes.keep_shape and not tile:
+        outputs = Outputs.beside(Checkpoint(source), truth.source, expname, iou_threshold)
+        if not detector.hypes.keep_shape and not tile:
             size = detector.hypes.image_width, detector.hypes.image_height
     else:
         outputs = _outputs(out, source, truth, expname, iou_threshold)
@@ -116,13 +116,6 @@ def check_ranges(
         raise TensorBoxError(f"--tau is {tau}. Give an IoU from 0 to 1.")
     if max_boxes is not None and max_boxes < 1:
         raise TensorBoxError(f"--max_boxes is {max_boxes}. Give 1 or more.")
-
-
-def _read_predictions(path: str) -> Dataset:
-    saved = read_dataset(path)
-    if used_classes(saved) and all(image.scores is None for image in saved.annotations):
-        warn(f"{saved.source} has no scores, so every box is taken as certain.")
-    return saved
 
 
 def _outputs(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
@@ -17,6 +18,7 @@ from tensorbox.evaluation.result import Result, named_figures
 from tensorbox.evaluation.table import precision_recall_table
 from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint, is_running, list_checkpoints
+from tensorbox.runs.checkpoints import HYPES_FILE
 
 POLL_SECONDS = 1.0
 _EVENTS_ENDING = ".follow"
@@ -36,9 +38,10 @@ def follow(
     """Score each checkpoint of `run` until its training ends. Returns the scores by step."""
     check_ranges(iou_threshold, min_conf, tau, max_boxes)
     run = Path(run).expanduser()
-    if not (run / "hypes.json").is_file() and not (run.is_dir() and is_running(run)):
+    is_just_made = run.is_dir() and not any(run.glob("[!.]*"))
+    if not (run / HYPES_FILE).is_file() and not is_just_made:
         raise TensorBoxError(
-            f"{run} is not a run folder: it has no hypes.json. Give the folder that train printed."
+            f"{run} is not a run folder: it has no {HYPES_FILE}. Give one that train made."
         )
     given = None if test_boxes is None else read_truth(test_boxes)
     folder = run / "evaluation" if out is None else Path(out).expanduser()
@@ -77,10 +80,9 @@ def follow(
 def _arrivals(run: Path) -> Iterator[Checkpoint]:
     """Each checkpoint once, oldest first, until the run has ended and none is left."""
     seen: set[int] = set()
-    while True:
+    while run.is_dir():
         running = is_running(run)  # asked before the listing, so that the last save is not missed
-        checkpoints = list_checkpoints(run) if run.is_dir() else []
-        if new := next((each for each in checkpoints if each.step not in seen), None):
+        if new := next((each for each in list_checkpoints(run) if each.step not in seen), None):
             seen.add(new.step)
             yield new
         elif running:
@@ -107,10 +109,10 @@ class _Log:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._events = None
+        self._events: Any = None
 
     def add(self, step: int, scores: Scores) -> None:
-        from tensorbox.runtime import tf
+        from tensorbox.runtime import tf  # loaded by now; bad arguments need not wait for it
 
         lines, figures = self._folder / "scores.jsonl", named_figures(scores)
         if self._events is None:

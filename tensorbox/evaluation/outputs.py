@@ -6,7 +6,7 @@ import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from tensorbox.annotations.exporting import file_names
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.result import Result, write_metrics
 from tensorbox.evaluation.table import write_table
-
-if TYPE_CHECKING:
-    from tensorbox.runs import Checkpoint
+from tensorbox.runs import Checkpoint
 
 _OLD_FORMATS = re.compile(r"\.(idl|al)(\.gz|\.bz2)?$", re.IGNORECASE)
 
@@ -34,16 +32,14 @@ class Outputs:
         return cls(folder, folder / "drawn", folder / f"rpc-predictions_overlap{iou_threshold}.txt")
 
     @classmethod
-    def beside(
-        cls, checkpoint: "Checkpoint", labels: Path, name: str, iou_threshold: float
-    ) -> Self:
+    def beside(cls, checkpoint: Checkpoint, labels: Path, name: str, iou_threshold: float) -> Self:
         """The original TensorBox's files in the run folder. The new ones join `results.png`."""
         old_format = _OLD_FORMATS.search(labels.name)
         if old_format:
             stem, ending = labels.name[: old_format.start()], old_format[0]
         else:
             stem, ending = labels.name if labels.is_dir() else labels.stem, ".json"
-        run, prefix = Path(checkpoint.folder), Path(checkpoint.prefix).name
+        run, prefix = checkpoint.folder, checkpoint.prefix.name
         folder = run / f"images_{stem}_{checkpoint.step}{name and '_' + name}"
         stem = f"{name}_{stem}" if name else stem
         table = run / f"rpc-{prefix}.{stem}_overlap{iou_threshold}.txt"

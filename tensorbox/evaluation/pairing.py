@@ -9,9 +9,32 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from tensorbox.annotations import UNNAMED, Annotation, Dataset, renamed, used_classes, with_classes
+from tensorbox.annotations import (
+    UNNAMED,
+    Annotation,
+    Dataset,
+    Problem,
+    read_dataset,
+    renamed,
+    used_classes,
+    with_classes,
+)
+from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
+
+
+def read_predictions(path: str | Path) -> Dataset:
+    problems: list[Problem] = []
+    saved = read_dataset(path, problems)
+    # Which file a name stands for is for the truth to say, not for the folders near these.
+    problems = [problem for problem in problems if problem.kind != "ambiguous image"]
+    if error := next((problem for problem in problems if problem.fatal), None):
+        raise TensorBoxError(str(error))
+    warn_once_per_kind(problems)
+    if used_classes(saved) and all(image.scores is None for image in saved.annotations):
+        warn(f"{saved.source} has no scores, so every box is taken as certain.")
+    return saved
 
 
 def with_same_classes(truth: Dataset, predictions: Dataset) -> tuple[Dataset, Dataset]:
@@ -48,7 +71,11 @@ def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
         entries[annotation.path, annotation.frame].append(annotation)
     predicted = list(dict.fromkeys(annotation.path for annotation in predictions.annotations))
     labelled = list(dict.fromkeys(annotation.path for annotation in truth.annotations))
-    partners = _partners(labelled, predicted, predictions.source)
+    partners = _partners(labelled, predicted, predictions.source, _may_be_same)
+    if not partners:  # tools save drawn copies beside their predictions, under the same names
+        partners = _partners(labelled, predicted, predictions.source, lambda *_: True)
+        for ours, theirs in list(partners.items())[:1]:
+            warn(f"{predictions.source}: pairing images by name, though {theirs} is not {ours}.")
 
     unseen = [path for path in labelled if path not in partners]
     used = set(partners.values())
@@ -75,7 +102,9 @@ def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
     return replace(predictions, annotations=tuple(paired))
 
 
-def _partners(labelled: list[Path], predicted: list[Path], source: Path) -> dict[Path, Path]:
+def _partners(
+    labelled: list[Path], predicted: list[Path], source: Path, fits: Callable[[Path, Path], bool]
+) -> dict[Path, Path]:
     """Pair equal paths, then those that share the most whole folder and file names at the end."""
     partners = {path: path for path in set(labelled) & set(predicted)}
     labelled = [path for path in labelled if path not in partners]
@@ -86,13 +115,12 @@ def _partners(labelled: list[Path], predicted: list[Path], source: Path) -> dict
             for path in paths:
                 groups[key(path)][side].append(path)
         for ours, theirs in groups.values():
-            pairs = [(one, other) for one in ours for other in theirs if _may_be_same(one, other)]
-            for side, paths in enumerate(zip(*pairs, strict=True)):
-                if len(set(paths)) < len(paths):
-                    twice = next(path for path in paths if paths.count(path) > 1)
-                    first, second, *_ = (pair[1 - side] for pair in pairs if pair[side] == twice)
+            pairs = [(one, other) for one in ours for other in theirs if fits(one, other)]
+            seen: dict[Path, Path] = {}
+            for one, other in [*pairs, *(pair[::-1] for pair in pairs)]:
+                if seen.setdefault(one, other) != other:
                     raise TensorBoxError(
-                        f"{source}: cannot tell whether {twice} is {first} or {second}. "
+                        f"{source}: cannot tell whether {one} is {seen[one]} or {other}. "
                         "Name the images with their folders in both files."
                     )
             partners.update(pairs)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -13,16 +12,14 @@ from tensorbox.console import count, progress_bar, warn
 from tensorbox.drawing import GREEN, RED, draw_boxes, save_image
 from tensorbox.errors import TensorBoxError
 from tensorbox.images import Size, read_image
-
-if TYPE_CHECKING:
-    from tensorbox.inference import Detections
+from tensorbox.inference import Detections
 
 
 def write_pictures(
     predictions: Dataset,
     paths: Sequence[Path],
     min_conf: float,
-    candidates: Callable[[np.ndarray], "Detections"] | None = None,
+    candidates: Callable[[np.ndarray], Detections] | None = None,
     size: Size | None = None,
 ) -> None:
     """Draw the boxes from `min_conf` up; with `candidates`, in green over those in red.

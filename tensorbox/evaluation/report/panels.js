@@ -34,8 +34,8 @@ const ERRORS = {
 };
 
 const threshold = () => data.thresholds[step];
-const colourOf = ({ colour }) =>
-  colour ? `color-mix(in srgb, rgb(${colour}) 88%, black)` : "var(--accent)";
+const colourOf = ({ colour }, ofAll = "var(--ink)") =>
+  colour ? `color-mix(in srgb, rgb(${colour}) 88%, black)` : ofAll;
 const isInView = ({ label }) => view.label === null || label === view.label;
 const hasBoxes = ({ at }, index) => at.true_positives[index] + at.false_positives[index] > 0;
 
@@ -102,8 +102,9 @@ function drawErrors() {
   show("advice", total > 0 && [html("b", {}, lead), largest.advice]);
 
   for (const key of ["recall_by_size", "recall_by_overlap"]) {
+    const colour = colourOf(view, "var(--accent)");
     show(key, at[key].map(({ range, objects, recall }) =>
-      bar(range, recall[step], colourOf(view), recall[step].toFixed(3), count(objects, "object"))));
+      bar(range, recall[step], colour, recall[step].toFixed(3), count(objects, "object"))));
   }
 }
 
@@ -213,7 +214,7 @@ function drawWorstImages() {
 }
 
 function drawGalleries() {
-  const kinds = { correct: { name: "Correct" }, ...ERRORS, missed: { name: "Object not found" } };
+  const kinds = { correct: { name: "Correct" }, ...ERRORS, missed: { name: "Object not found (dashed)" } };
   if (data.worst.some(({ regions }) => regions.length)) kinds.ignored = { name: "Ignored" };
   const legend = Object.entries(kinds).map(([key, { name }]) => legendEntry({ name, colour: `var(--${key})` }));
   show("box-legend", data.worst.length ? legend : "No image has an error.");
@@ -228,7 +229,7 @@ function drawGalleries() {
     const labelled = gap.labelled.map((box) => rectangle(box, "correct", "labelled"));
     const image = setBoxes(picture(gap), labelled, rectangle(gap.box, "background", gap.corners.join(", ")));
     const what = html("span", {}, html("b", {}, gap.score.toFixed(2)), ` ${data.classes[gap.label]}`);
-    return captioned(image, gap, what, html("span", { class: "note" }, gap.name));
+    return captioned(image, gap, what, html("span", { class: "note" }, gap.name.replace(/\.\w+$/, "")));
   }));
 }
 
