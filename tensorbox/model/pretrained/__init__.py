@@ -1,25 +1,30 @@
 """A backbone's starting weights."""
 
-import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
-from tensorbox.model.backbones import Backbone
 from tensorbox.model.pretrained import slim, timm
 
+if TYPE_CHECKING:
+    from tensorbox.model.backbones import Backbone
 
-def load_pretrained(backbone: Backbone, source: str | None) -> None:
+_CHECKOUT = Path(__file__).parents[3]  # the original looked in data/ beside train.py
+
+
+def load_pretrained(backbone: "Backbone", source: str | None) -> None:
     """Load what the hypes key `slim_ckpt` names: a file, `random`, or None for the published."""
     name = backbone.architecture.name
     if source == "random":
         say(f"Backbone: {name}, from random weights.")
         return
-    path = _locate(name, source)
+    path = locate(name, source)
     values = (slim if name in slim.PUBLISHED else timm).read(path, name)
     loaded = set()
 
@@ -39,8 +44,8 @@ def load_pretrained(backbone: Backbone, source: str | None) -> None:
     say(f"Backbone: {name}, {count(len(loaded), 'variable')} loaded from {source or 'ImageNet'}.")
 
 
-def _locate(backbone: str, source: str | None) -> Path:
-    """Only a backbone's own published weights are downloaded: any other name fails at once."""
+def locate(backbone: str, source: str | None) -> Path:
+    """The file, without TensorFlow. Only the backbone's own published weights are downloaded."""
     if backbone in slim.PUBLISHED:
         published, _ = slim.PUBLISHED[backbone]
         if not source or source == published:
@@ -58,10 +63,10 @@ def _locate(backbone: str, source: str | None) -> Path:
 
 def _local_file(source: str) -> Path | None:
     """A file, or the prefix of a V2 checkpoint, for which any one of its files may stand."""
-    prefix = Path(re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", source)).expanduser()
-    beside_scripts = Path(__file__).parents[3] / "data"
-    for folder in (Path(), Path("data"), beside_scripts, slim.cache_folder()):
-        path = folder / prefix
-        if os.path.isfile(path) or os.path.isfile(f"{path}.index"):  # noqa: PTH113 (never raises)
-            return path
+    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", source)
+    for folder in (Path(), Path("data"), _CHECKOUT / "data", slim.cache_folder()):
+        with suppress(OSError, RuntimeError):  # a name that is too long, or an unknown ~user
+            path = folder / Path(prefix).expanduser()
+            if path.is_file() or Path(f"{path}.index").is_file():
+                return path
     return None
