@@ -94,27 +94,22 @@ class Detector:
         )
 
     def _detect(self, image: np.ndarray, min_conf: float, tile: bool) -> Detections:
-        def one_pass(pixels: np.ndarray) -> Found:
-            found, dropped = self._engine(pixels)
-            if dropped >= max(min_conf, self.threshold):
-                self._warn_once(
-                    "limit",
-                    f"the limit of {self.hypes.stitch.max_boxes:,} on boxes dropped one with a "
-                    f"score of {dropped:.2f}, so counts are too low. Raise --max_boxes"
-                    f"{'' if tile else ', or use --tile'}.",
-                )
-            return found
-
-        if tile:
-            return self._detections(tiling.tiled(one_pass, image, self.hypes)).above(min_conf)
         height, width = image.shape[:2]
-        if (zoom := tiling.zoom_against_training(self.hypes, (width, height))) < _FAR_SMALLER:
+        zoom = tiling.zoom_against_training(self.hypes, (width, height))
+        if zoom < _FAR_SMALLER and not tile:
             self._warn_once(
                 "zoom",
                 f"a {width}x{height} image is seen at {zoom:.0%} of the scale of training. If its "
                 "objects span as many pixels as those in training, use --tile to find them.",
             )
-        return self._detections(one_pass(image)).above(min_conf)
+        found, dropped = tiling.tiled(self._engine, image) if tile else self._engine(image)
+        if dropped and dropped >= max(min_conf, self.threshold):
+            self._warn_once(
+                "limit",
+                f"the limit of {self.hypes.stitch.max_boxes:,} on boxes dropped one with a score "
+                f"of {dropped:.2f}, so counts are too low. Raise --max_boxes.",
+            )
+        return self._detections(found).above(min_conf)
 
     def _detections(self, found: Found) -> Detections:
         boxes, scores = found.boxes.astype(np.float32), found.scores.astype(np.float32)

@@ -7,6 +7,9 @@ import numpy as np
 from tensorbox import boxes as geometry
 
 LEAST_SCORE = 0.001
+# A rival's likeness is its IoU times this power of its score. By IoU alone, a cell's faint echo of
+# an object could be cancelled in place of its confident copy, which would stay as a duplicate.
+SCORE_WEIGHT = 0.25
 
 
 class Found(NamedTuple):
@@ -46,14 +49,15 @@ def stitch(
 def merge(found: Found, sources: np.ndarray, tau: float, average: bool) -> Found:
     """One box per object, best first. `sources` [n] says which cell or tile each box came from.
 
-    A kept box cancels, in each other source, the one box of its class that overlaps it most.
+    A kept box cancels, in each other source, the one box of its class that is most like it.
     """
     order = np.argsort(-found.scores, kind="stable")
     (boxes, scores, labels), sources = found.take(order), sources[order]
     strong, weak = near_pairs(boxes, labels, tau)
     overlap = paired_ious(boxes[strong], boxes[weak])
     pairs = np.flatnonzero((overlap > tau) & (sources[strong] != sources[weak]))
-    pairs = pairs[np.lexsort((weak[pairs], -overlap[pairs], strong[pairs]))]
+    likeness = overlap[pairs] * scores[weak[pairs]] ** SCORE_WEIGHT
+    pairs = pairs[np.lexsort((weak[pairs], -likeness, strong[pairs]))]
     bounds = np.searchsorted(strong[pairs], np.arange(len(boxes) + 1)).tolist()
     rivals, source = weak[pairs], sources.tolist()
 

@@ -1,4 +1,4 @@
-"""The work of `tensorbox predict`: from files to boxes, counts and drawings, one image at a time."""
+"""`tensorbox predict`'s work: from files to boxes, counts and drawings, an image at a time."""
 
 import csv
 import json

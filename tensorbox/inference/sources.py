@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import IMAGE_SUFFIXES, is_litter, walk_files
+from tensorbox.images import IMAGE_SUFFIXES, walk_files
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp"}
@@ -46,21 +46,18 @@ def find_sources(
 
 
 def _files_in(source: str) -> list[Path]:
+    if not source:
+        return []
     path = Path(source).expanduser()
-    if source and os.path.lexists(path):  # a real name may hold a glob's characters
-        matches, only_known = [path], path.is_dir()
+    if os.path.lexists(path):  # a real name may hold a glob's characters
+        matches = [path]
     else:
-        matches, only_known = (
-            [Path(name) for name in glob.glob(str(path), recursive=True) if source],
-            True,
-        )
+        matches = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     files = [file for each in matches for file in (walk_files(each) if each.is_dir() else [each])]
-    if only_known:
+    if files != [path]:  # a file that is named outright is tried, whatever its ending
         known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
-        files = [
-            file for file in files if file.suffix.lower() in known and not is_litter(file.name)
-        ]
-    return sorted(Path(os.path.normpath(file.absolute())) for file in files)
+        files = [file for file in files if file.suffix.lower() in known]
+    return sorted(file.parent.resolve() / file.name for file in files)
 
 
 def picture_names(files: Sequence[Path]) -> list[Path]:

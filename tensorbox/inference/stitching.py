@@ -1,15 +1,15 @@
 """From every cell's candidates to one box per object, in graph operations.
 
 Each class is stitched alone. Candidates are decided once, by falling score. One that has not been
-cancelled is kept, and cancels in each *other* cell the one undecided box that overlaps it most, if
-their IoU is above `tau`. So two objects that one cell tells apart both survive, however much they
-overlap. `merging.stitch` is the same rule as a plain loop.
+cancelled is kept, and cancels in each *other* cell at most one undecided box: of those with an IoU
+above `tau`, the one most like it. So two objects that one cell tells apart both survive, however
+much they overlap. `merging.stitch` is the same rule as a plain loop.
 
 A graph loop with one turn for each box is slow. Here the overlapping pairs are listed first, and
 all decisions are then revised together until none changes, which takes a few turns.
 """
 
-from tensorbox.inference.merging import LEAST_SCORE, candidate_limit
+from tensorbox.inference.merging import LEAST_SCORE, SCORE_WEIGHT, candidate_limit
 from tensorbox.runtime import tf
 
 
@@ -44,7 +44,7 @@ def stitch(
     apart = tf.not_equal(tf.gather(cell, strong), tf.gather(cell, weak))
     pairs = _true_at((overlap > tau) & apart)
     strong, rivals = tf.gather(strong, pairs), tf.gather(cell_mates, tf.gather(weak, pairs))
-    owner = _settle(boxes, strong, rivals, tau)
+    owner = _settle(boxes, scores, strong, rivals, tau)
 
     kept = _true_at(tf.equal(owner, rank))[:max_boxes]
     result = tf.gather(boxes, kept)
@@ -57,7 +57,9 @@ def stitch(
     return result, tf.gather(scores, kept), tf.gather(labels, kept)
 
 
-def _settle(boxes: tf.Tensor, strong: tf.Tensor, rivals: tf.Tensor, tau: float) -> tf.Tensor:
+def _settle(
+    boxes: tf.Tensor, scores: tf.Tensor, strong: tf.Tensor, rivals: tf.Tensor, tau: float
+) -> tf.Tensor:
     """For each candidate, the kept one that cancels it, or itself.
 
     `strong` [pairs], if kept, cancels one of `rivals` [pairs, rnn_len]. A decision depends only on
@@ -66,6 +68,7 @@ def _settle(boxes: tf.Tensor, strong: tf.Tensor, rivals: tf.Tensor, tau: float) 
     count = tf.shape(boxes)[0]
     rank = tf.range(count)
     boxes = tf.concat([boxes, tf.zeros([1, 4])], 0)  # an empty slot overlaps nothing
+    weights = tf.concat([scores**SCORE_WEIGHT, [0.0]], 0)
 
     def revise(owner: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         active = _true_at(tf.gather(tf.equal(owner, rank), strong))
@@ -73,9 +76,10 @@ def _settle(boxes: tf.Tensor, strong: tf.Tensor, rivals: tf.Tensor, tau: float) 
         if rivals.shape[1] > 1:
             overlap = _iou(tf.gather(boxes, keeper)[:, None], tf.gather(boxes, choices))
             undecided = tf.gather(tf.concat([owner, [-1]], 0), choices) >= keeper[:, None]
-            overlap *= tf.cast(undecided, tf.float32)
-            best = tf.argmax(overlap, axis=1, output_type=tf.int32)
-            found = _true_at(tf.reduce_max(overlap, axis=1) > tau)
+            likeness = overlap * tf.gather(weights, choices)
+            likeness *= tf.cast(undecided & (overlap > tau), tf.float32)
+            best = tf.argmax(likeness, axis=1, output_type=tf.int32)
+            found = _true_at(tf.reduce_max(likeness, axis=1) > 0)
             keeper, chosen = (
                 tf.gather(keeper, found),
                 found * rivals.shape[1] + tf.gather(best, found),

@@ -6,7 +6,7 @@ twice the size follow, and twice that, until one holds the whole image.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from tensorbox import boxes as geometry
 from tensorbox.hypes import Hypes
 from tensorbox.images import Size
+from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found, common, merge, near_pairs, paired_ious
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
@@ -40,26 +41,31 @@ def zoom_against_training(hypes: Hypes, size: Size) -> float:
     return min(tile[0] / size[0], tile[1] / size[1])
 
 
-def tiled(one_pass: Callable[[np.ndarray], Found], image: np.ndarray, hypes: Hypes) -> Found:
+def tiled(engine: Engine, image: np.ndarray) -> tuple[Found, float]:
+    """As one pass of `engine`: the boxes, and the best score that the limit dropped in any tile."""
+    hypes = engine.card.hypes
     size, tile = np.array(image.shape[1::-1]), np.array(tile_size(hypes))
     if (size <= tile).all():
-        return one_pass(image)
+        return engine(image)
 
-    pieces, windows, cuts = [], [], []
+    pieces, windows, cuts, best_dropped = [], [], [], 0.0
     for level in range(math.ceil(math.log2((size / tile).max())) + 1):
-        for window, private in _windows(size, tile * 2**level):
+        side = tile * 2**level
+        for window, private in _windows(size, side):
             x1, y1, x2, y2 = window
             pixels = image[y1:y2, x1:x2]
-            found = one_pass(pixels if hypes.keep_shape else _padded(pixels, tile * 2**level))
-            boxes = found.boxes + [x1, y1, x1, y1]
-            margin = _AT_EDGE * np.tile(tile * 2**level, 2)
+            found, dropped = engine(pixels if hypes.keep_shape else _padded(pixels, side))
+            boxes = found.boxes + np.tile(window[:2], 2)
+            margin = _AT_EDGE * np.tile(side, 2)
             seam = window != [0, 0, *size]
             cut = seam & ((window - boxes) * [-1, -1, 1, 1] < margin)  # [n, 4]
             # A neighbour has a better view of a cut box that lies within their overlap.
             within = (boxes[:, [2, 3, 0, 1]] - private) * [-1, -1, 1, 1] > margin
             keep = ~(cut & within).any(axis=1) & (boxes[:, :2] < window[2:]).all(axis=1)
             if level:  # only what is too large for the tiles before: the rest looks too small here
-                keep &= (geometry.sizes(boxes) > (1 - _OVERLAP) * tile * 2 ** (level - 1)).any(1)
+                keep &= (geometry.sizes(boxes) > (1 - _OVERLAP) * side / 2).any(axis=1)
+            else:
+                best_dropped = max(best_dropped, dropped)
             pieces.append(found._replace(boxes=boxes).take(keep))
             windows.append(window)
             cuts.append(cut[keep])
@@ -69,7 +75,7 @@ def tiled(one_pass: Callable[[np.ndarray], Found], image: np.ndarray, hypes: Hyp
     found = _completed(found, sources, np.array(windows), np.concatenate(cuts))
     if hypes.stitch.clip:
         found = found._replace(boxes=geometry.clipped(found.boxes, *size))
-    return merge(found, sources, hypes.stitch.tau, hypes.stitch.average)
+    return merge(found, sources, hypes.stitch.tau, hypes.stitch.average), best_dropped
 
 
 def _windows(size: np.ndarray, tile: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,5 +1,6 @@
 """Writing a checkpoint as an export, which appears only once it has been checked."""
 
+import importlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -44,9 +45,6 @@ def export(
         import_extra(_RUNTIMES[format], format)
 
     from tensorbox.inference.engines.checkpoint import CheckpointEngine
-    from tensorbox.inference.export.litert import write_litert
-    from tensorbox.inference.export.onnx import write_onnx
-    from tensorbox.inference.export.savedmodel import write_savedmodel
 
     checkpoint = CheckpointEngine(weights, stitch_changes(tau, max_boxes), None)
     network, card = checkpoint.network, checkpoint.card
@@ -59,10 +57,8 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
         partial = Path(scratch) / name
-        if format == "litert":
-            write_litert(network, card, partial, images if int8 else [])
-        else:
-            {"onnx": write_onnx, "savedmodel": write_savedmodel}[format](network, card, partial)
+        writer = importlib.import_module(f"{__name__}.{format}")  # each needs its own extra
+        writer.write(network, card, partial, *([images] if int8 else []))
         say(check(load_engine(partial, {}), checkpoint, images, lossy=int8))
         if out.is_dir():  # in place, as it may be someone's working directory
             for old in list(out.iterdir()):

@@ -1,28 +1,73 @@
 """Writing the network as a LiteRT file, in floats or with 8-bit convolutions."""
 
+import io
+import warnings
 import zipfile
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
+from tensorbox.hypes.sizing import network_size
 from tensorbox.inference.engines.base import CARD_NAME, Card
 from tensorbox.inference.serving import IMAGE
+from tensorbox.inference.tiling import tile_size
 from tensorbox.model.network import Network
-from tensorbox.runtime import tf
+from tensorbox.runtime import native_stderr_hidden, tf
+
+_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_BETWEEN_CONVOLUTIONS = ("ADD", "PAD", "MAX_POOL_2D", "RELU", "CONCATENATION")
 
 
-def write_litert(
-    network: Network, card: Card, out: Path, calibration: Sequence[np.ndarray] = ()
-) -> None:
+def write(network: Network, card: Card, out: Path, calibration: Sequence[np.ndarray] = ()) -> None:
     """With `calibration`, images at the network's size, the file is quantised."""
-    function = tf.function(lambda images: network.candidates(images)._asdict(), autograph=False)
     module = tf.Module()
     module.weights = list(network.variables)
-    converter = tf.lite.TFLiteConverter.from_concrete_functions(
-        [function.get_concrete_function(IMAGE)], module
-    )
-    out.write_bytes(converter.convert())
-    # LiteRT's convention for files that belong to a model: a zip archive at its end.
+    function = tf.function(lambda images: network.candidates(images)._asdict(), autograph=False)
+    with native_stderr_hidden(), redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the converter narrates its work in all three places
+        traced = function.get_concrete_function(IMAGE)
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], module)
+        content = bytearray(
+            _quantised(converter, calibration) if calibration else converter.convert()
+        )
+
+    # Any size works. A client that does not resize the input gets that of the training images.
+    width, height = card.hypes.data.image_size or tile_size(card.hypes)
+    width, height = network_size(card.hypes, (width, height))
+    graph = schema.Model.GetRootAs(content).Subgraphs(0)
+    graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = height, width
+    out.write_bytes(content)
+    # LiteRT's convention for the files that belong to a model: a zip archive at its end.
     with zipfile.ZipFile(out, "a") as attached:
         attached.writestr(CARD_NAME, card.to_json())
+
+
+def _quantised(converter: tf.lite.TFLiteConverter, images: Sequence[np.ndarray]) -> bytes:
+    """The debugger is the converter's public way to leave chosen operations in floats."""
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([image[None]] for image in images)
+    debugger = tf.lite.experimental.QuantizationDebugger(converter=converter)
+    debugger.options = tf.lite.experimental.QuantizationDebugOptions(
+        denylisted_nodes=_float_tensors(debugger.calibrated_model)
+    )
+    return debugger.get_nondebug_quantized_model()
+
+
+def _float_tensors(content: bytes) -> list[str]:
+    """All but the convolutions and what joins them: 256 levels cannot hold a box's position."""
+    model = schema.Model.GetRootAs(content)
+    graph = model.Subgraphs(0)
+    convolutions, between = (
+        {getattr(schema.BuiltinOperator, name) for name in names}
+        for names in (_CONVOLUTIONS, _BETWEEN_CONVOLUTIONS)
+    )
+    floats: set[int] = {graph.Inputs(0)}
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
+        follows = code in between and floats.isdisjoint(operator.InputsAsNumpy().tolist())
+        if code not in convolutions and not follows:
+            floats.update(operator.OutputsAsNumpy().tolist())
+    return [graph.Tensors(index).Name().decode() for index in floats]

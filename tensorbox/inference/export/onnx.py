@@ -1,6 +1,7 @@
 """Writing the serving graph as ONNX."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ _OPSET = 18  # the first with an antialiased Resize
 _FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types
 
 
-def write_onnx(network: Network, card: Card, out: Path) -> None:
+def write(network: Network, card: Card, out: Path) -> None:
     tf2onnx = import_extra("tf2onnx", "onnx")
     logging.getLogger("tf2onnx").setLevel(logging.ERROR)
+    # Else it copies the whole graph before each of its passes, which takes most of its time.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
     function = tf.function(lambda images: serve(network, card.hypes, images), autograph=False)
     model, _ = tf2onnx.convert.from_function(
         function,

@@ -11,7 +11,7 @@ from tensorbox.model.network import Network
 from tensorbox.runtime import tf
 
 
-def write_savedmodel(network: Network, card: Card, out: Path) -> None:
+def write(network: Network, card: Card, out: Path) -> None:
     module = tf.Module()
     module.weights = list(network.variables)
     module.__call__ = tf.function(

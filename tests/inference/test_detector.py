@@ -1,0 +1,132 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import load_hypes
+from tensorbox.hypes.sizing import network_size, resized
+from tensorbox.inference import Detector, serving
+from tensorbox.runtime import tf
+
+
+def test_every_kind_of_image_gives_the_same_boxes(painter, paint, tmp_path):
+    image = paint((160, 80), (20, 10, 60, 50, 1))
+    Image.fromarray(image).save(tmp_path / "a.png")
+    sideways = Image.fromarray(image).rotate(90, expand=True)
+    sideways.getexif()[0x0112] = 6
+    kinds = [image, np.dstack([image, image[..., 0]]), Image.fromarray(image), sideways]
+    for found in painter()([*kinds, tmp_path / "a.png", str(tmp_path / "a.png")]):
+        assert found.boxes.tolist() == [[20, 10, 60, 50]]
+        assert (found.names, found.counts) == (["green"], {"red": 0, "green": 1})
+    assert painter()([]) == []
+    assert len(painter()(image[..., 1])) == 0  # grey has no colour
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((8, 8, 3)), "holds float64"),
+        (np.zeros((3, 8, 8), np.uint8), "channels last"),
+        (np.zeros((2, 8, 8, 3), np.uint8), "as a list"),
+        (np.zeros((0, 8, 3), np.uint8), r"\[0, 8, 3\]"),
+        (None, "NoneType"),
+        ("nowhere.jpg", "missing"),
+    ],
+)
+def test_a_bad_image_is_explained(painter, image, message):
+    with pytest.raises(TensorBoxError, match=message):
+        painter()(image)
+
+
+def test_min_conf_defaults_to_the_stored_threshold(painter, paint):
+    image = paint((100, 50), (0, 0, 20, 20, 0, 102), (50, 0, 70, 20, 0, 204))
+    assert painter()(image).scores.tolist() == pytest.approx([0.8])
+    assert painter()(image, min_conf=0).scores.tolist() == pytest.approx([0.8, 0.4])
+    with pytest.raises(TensorBoxError, match="from 0 to 1"):
+        painter()(image, min_conf=50)
+
+
+def test_drawing_outlines_the_box_on_a_copy(painter, paint):
+    image = paint((100, 100), (40, 40, 60, 60))
+    drawn = painter()(image).draw(image)
+    assert (drawn != image).any(axis=-1)[[50, 50, 90], [40, 50, 90]].tolist() == [
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(("brightness", "warnings"), [(100, 0), (200, 1)])
+def test_the_limit_warns_once_and_only_for_a_confident_box(
+    painter, paint, capsys, brightness, warnings
+):
+    image = paint((100, 50), (0, 0, 20, 20), (50, 0, 70, 20, 0, brightness))
+    results = painter({"stitch.max_boxes": 1})([image, image], min_conf=0)
+    assert [len(found) for found in results] == [1, 1]
+    assert capsys.readouterr().err.count("--max_boxes") == warnings
+
+
+@pytest.mark.parametrize(
+    ("width", "tile", "warnings"), [(150, False, 0), (400, False, 1), (400, True, 0)]
+)
+def test_an_image_that_is_shrunk_far_earns_one_warning(
+    painter, paint, capsys, width, tile, warnings
+):
+    painter()([paint((width, 50))] * 2, tile=tile)
+    assert capsys.readouterr().err.count("--tile") == warnings
+
+
+@pytest.mark.parametrize("size", [(31, 17), (97, 131), (200, 90), (260, 300), (1, 1)])
+def test_the_graph_resizes_as_training_does(size):
+    image = np.random.default_rng(0).integers(2, size=(131, 200, 3), dtype=np.uint8) * 255
+    ours = serving.resize(tf.constant(image[None]), tf.constant(size[::-1]))[0].numpy()
+    difference = np.abs(ours.astype(int) - resized(image, size))
+    assert difference.max() <= 2
+    assert difference.mean() < 0.05
+
+
+def test_the_graph_chooses_the_size_as_training_does():
+    hypes = load_hypes({"recipe": "tuned", "image_scale": 0.35, "max_image_side": 282})
+    for size in [(1, 1), (10, 30), (5000, 1), *np.random.default_rng(0).integers(1, 1500, (50, 2))]:
+        shape = serving.network_shape(hypes, tf.constant(size[::-1], tf.int32))
+        assert tuple(shape.numpy()[::-1]) == network_size(hypes, size)
+
+
+def test_a_checkpoint_of_any_batch_size_serves_threads_and_loads_twice(untrained_run):
+    """Fault 21."""
+    run = untrained_run({"batch_size": 4, "image_scale": 0.5}, threshold=0.25)
+    random = np.random.default_rng(0)
+    images = [random.integers(256, size=(40 + 9 * n, 90, 3), dtype=np.uint8) for n in range(6)]
+    first, second = Detector.load(run), Detector.load(run / "save.ckpt-1.index")
+    assert (first.threshold, first.classes, first.source) == (
+        0.25,
+        ("red", "green"),
+        run / "save.ckpt-1",
+    )
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(lambda image: first(image, 0), images))
+    for image, ours, alone in zip(images, together, second(images, 0), strict=True):
+        assert 0 < len(ours) < len(first.candidates(image))
+        np.testing.assert_array_equal(ours.boxes, alone.boxes)
+        assert ours.boxes.min() == 0
+        assert ours.boxes[:, 2:].max(axis=0).tolist() == [90, len(image)]
+
+
+def test_a_wrong_path_is_refused_before_tensorflow_loads(tmp_path):
+    script = """if True:
+        import sys, predict
+        assert predict.main(["predict", "README.md", "--weights", sys.argv[1]]) == 1
+        assert "tensorflow" not in sys.modules"""
+    result = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "no"],
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parents[2],
+    )
+    assert result.returncode == 0, result.stderr
+    assert "no such run folder" in result.stderr

@@ -1,0 +1,254 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tensorbox.boxes import ious
+from tensorbox.cli import main
+from tensorbox.errors import TensorBoxError
+from tensorbox.inference import Detector
+from tensorbox.inference.engines.base import Card
+from tensorbox.inference.export.checking import check
+
+ROOT = Path(__file__).parents[2]
+KINDS = {
+    "savedmodel": ("saved_model", "--format", "savedmodel"),
+    "onnx": ("model.onnx", "--format", "onnx"),
+    "litert": ("model.tflite",),
+    "int8": ("small.tflite", "--format", "litert", "--int8"),
+}
+SQUARES = [(10, 12, 32, 34, 0), (70, 8, 90, 30, 1), (80, 60, 104, 82, 0)]
+
+
+def export(weights, out, *flags):
+    return main(["export", "--weights", str(weights), "--out", str(out), *flags])
+
+
+@pytest.fixture(scope="module")
+def exported(trained_run, tmp_path_factory):
+    """Gives the trained run's export of a kind, which returns at most 20 boxes."""
+    folder = tmp_path_factory.mktemp("exports")
+
+    @cache
+    def make(kind):
+        name, *flags = KINDS[kind]
+        assert export(trained_run, folder / name, "--max_boxes", "20", *flags) == 0
+        return folder / name
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def checkpoint(trained_run):
+    return Detector.load(trained_run, max_boxes=20)
+
+
+@pytest.fixture(scope="module")
+def scene(paint):
+    def make(size, *patches):
+        noise = np.random.default_rng(0).integers(0, 40, (size[1], size[0], 3), np.uint8)
+        return np.maximum(paint(size, *patches), noise)
+
+    return make
+
+
+def assert_are_the_squares(boxes, names, squares=SQUARES):
+    overlap = ious(np.array(squares)[:, :4], np.reshape(boxes, (-1, 4)))
+    assert len(boxes) == len(squares)
+    assert overlap.max(axis=1).min() > 0.6
+    assert [names[n] for n in overlap.argmax(axis=1)] == [
+        ("red", "green")[each[4]] for each in squares
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoint, scene, kind):
+    detector = Detector.load(exported(kind))
+    assert (detector.classes, detector.threshold) == (("red", "green"), checkpoint.threshold)
+    assert detector.hypes.data.train_idl == detector.hypes.save_dir == ""
+    for size in (128, 96), (111, 301), (401, 97):
+        image = scene(size, *SQUARES)
+        ours, theirs = detector(image, 0.3), checkpoint(image, 0.3)
+        assert_are_the_squares(ours.boxes, ours.names)
+        if kind != "int8":
+            np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.1)
+            np.testing.assert_allclose(ours.scores, theirs.scores, atol=0.002)
+    assert len(detector(np.zeros((1, 1, 3), np.uint8))) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["savedmodel", "onnx", "litert"])
+def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kind):
+    crowd = [(x, y, x + 22, y + 22, 0) for x in range(8, 600, 64) for y in range(8, 280, 48)]
+    detector = Detector.load(exported(kind))
+    assert len(detector(scene((128, 96), *SQUARES), 0)) <= 20
+    assert "max_boxes" not in capsys.readouterr().err
+    assert len(detector(scene((320, 300), *crowd), 0.3)) == 20
+    assert "Raise --max_boxes" in capsys.readouterr().err
+    assert len(detector(scene((640, 300), *crowd), 0.3, tile=True)) > 20
+    assert len(Detector.load(exported(kind), max_boxes=2)(scene((128, 96), *SQUARES), 0)) == 2
+
+
+@pytest.mark.slow
+def test_a_trained_network_counts_a_large_image_by_tiles(trained_run, scene):
+    grid = [(x, y) for x in range(8, 900, 61) for y in range(8, 500, 53)]
+    squares = [(x, y, x + 22, y + 22, n % 2) for n, (x, y) in enumerate(grid)]
+    found = Detector.load(trained_run)(scene((930, 540), *squares), 0.3, tile=True)
+    assert_are_the_squares(found.boxes, found.names, squares)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("title", ["SavedModel", "ONNX", "LiteRT"])
+def test_the_documented_client_works_without_this_package(exported, checkpoint, scene, title):
+    page = (ROOT / "docs/prediction.md").read_text(encoding="utf-8")
+    client = re.search(rf"### {title} client.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    assert len(client.splitlines()) <= 10
+    folder = exported(title.lower()).parent
+    Image.fromarray(scene((128, 96), *SQUARES)).save(
+        folder / "photo.jpg", quality=100, subsampling=0
+    )
+    script = f"import sys; sys.modules['tensorbox'] = None\n{client}"
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=folder
+    )
+    assert result.returncode == 0, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines()]
+    expected = checkpoint(folder / "photo.jpg")
+    assert sorted(row[0] for row in rows) == sorted(expected.names) != []
+    assert ious(np.array([row[2:] for row in rows], float), expected.boxes).max(axis=1).min() > 0.7
+
+
+@pytest.mark.slow
+def test_a_savedmodel_serves_clients_of_the_object_detection_api(exported, scene):
+    from tensorbox.runtime import tf
+
+    outputs = tf.saved_model.load(exported("savedmodel"))(scene((128, 96), SQUARES[1])[None])
+    count = int(outputs.pop("num_detections")[0])
+    assert outputs["detection_boxes"].shape == (1, 20, 4)
+    outputs = {name: value[0, :count].numpy() for name, value in outputs.items()}
+    assert outputs["detection_boxes"][0] == pytest.approx(
+        [8 / 96, 70 / 128, 30 / 96, 90 / 128], abs=0.04
+    )
+    assert outputs["detection_classes"][0] == 2
+    assert 'id: 2\n  name: "green"' in (exported("savedmodel") / "label_map.pbtxt").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+def test_predict_and_evaluate_run_a_file_without_tensorflow(exported, trained_run, tmp_path, kind):
+    data, weights = trained_run.parents[1], shutil.copy(exported(kind), tmp_path / "any_name")
+    script = f"""if True:
+        import sys
+        from tensorbox.cli import main
+        sys.modules["tensorflow"] = None
+        shared = ["--weights", {str(weights)!r}, "--out", {str(tmp_path)!r}]
+        assert main(["predict", {str(data / "0.png")!r}, *shared]) == 0
+        assert main(["evaluate", "--test_boxes", {str(data / "boxes.json")!r}, *shared]) == 0"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT
+    )
+    assert result.returncode == 0, result.stderr
+    assert json.loads((tmp_path / "metrics.json").read_text())["AP50"] > 0.95
+
+
+@pytest.mark.slow
+def test_a_stitching_graph_refuses_other_settings(exported):
+    with pytest.raises(TensorBoxError, match=r"again with --tau 0\.3 --max_boxes 20"):
+        Detector.load(exported("onnx"), tau=0.3)
+    assert Detector.load(exported("litert"), tau=0.3).hypes.stitch.tau == 0.3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["savedmodel", "onnx", "litert"])
+def test_a_damaged_export_is_explained(exported, tmp_path, kind):
+    copy = tmp_path / exported(kind).name
+    (shutil.copytree if kind == "savedmodel" else shutil.copy)(exported(kind), copy)
+    file = copy / "saved_model.pb" if kind == "savedmodel" else copy
+    file.write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(TensorBoxError, match="is damaged"):
+        Detector.load(copy)
+
+
+CLASSIC = {
+    "recipe": "classic",
+    "slim_top_lname": "Mixed_3b",
+    "region_size": 8,
+    "image_width": 72,
+    "image_height": 56,
+    "later_feat_channels": 32,
+    "early_feat_channels": 8,
+    "lstm_size": 8,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hypes", "formats"),
+    [
+        (
+            CLASSIC | {"use_lstm": True, "rnn_len": 2, "use_rezoom": True, "deconv": True},
+            "savedmodel onnx litert",
+        ),
+        (CLASSIC, "onnx"),
+        ({"grid_levels": 2}, "onnx litert"),
+    ],
+    ids=["classic lstm", "classic overfeat", "tuned overfeat"],
+)
+def test_the_other_recipes_and_decoders_export(untrained_run, tmp_path, capsys, hypes, formats):
+    run = untrained_run(hypes)
+    for format in formats.split():
+        assert export(run, tmp_path / format, "--format", format) == 0
+        assert int(re.search(r"(\d+)% of its", capsys.readouterr().out)[1]) >= 90
+
+
+@pytest.mark.parametrize(
+    "flaw", [{"boxes": [1.05, 1, 1.05, 1]}, {"scores": 0.9}, {"labels": 0}, {}]
+)
+def test_the_check_catches_an_export_that_differs(painter, paint, flaw):
+    engine = painter()._engine
+    images = [paint((50, 30), (20, 5, 40, 25, 1))]
+
+    def export(image):
+        found, dropped = engine(image)
+        return found._replace(
+            **{key: getattr(found, key) * by for key, by in flaw.items()}
+        ), dropped
+
+    if flaw:
+        with pytest.raises(TensorBoxError, match="was not written"):
+            check(export, engine, images, lossy=False)
+    else:
+        assert check(export, engine, images, lossy=False).startswith("100% of its")
+
+
+@pytest.mark.parametrize(
+    ("out", "flags", "message"),
+    [
+        ("model", [], "Say what to write"),
+        ("model.onnx", ["--format", "litert"], "named as onnx"),
+        ("model.onnx", ["--int8"], "is for LiteRT"),
+        ("notes.txt", ["--format", "onnx"], "is no onnx export"),
+        (".", ["--format", "savedmodel"], "is no savedmodel export"),
+        ("model.tflite", ["--int8"], "--calibration"),
+        ("model.onnx", ["--max_boxes", "0"], "greater than 0"),
+    ],
+)
+def test_a_bad_command_harms_nothing(untrained_run, tmp_path, capsys, out, flags, message):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert export(untrained_run({}), tmp_path / out, *flags) == 1
+    assert message in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_newer_format_is_refused(painter):
+    values = json.loads(painter()._engine.card.to_json()) | {"format_version": 99}
+    with pytest.raises(TensorBoxError, match="newer TensorBox"):
+        Card.from_json(json.dumps(values), Path("model.onnx"))

@@ -1,0 +1,240 @@
+import csv
+import json
+import struct
+import tracemalloc
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+import predict as script
+from tensorbox.annotations import FORMATS, read_dataset
+from tensorbox.cli import main
+from tensorbox.inference import Detector
+
+
+@pytest.fixture
+def predict(painter, monkeypatch, tmp_path):
+    """Runs the command in an empty folder, with a PaintEngine for any weights."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Detector, "load", lambda *_, **__: painter())
+    return lambda *words: main(["predict", "--weights", "W", "--out", "out", *words])
+
+
+@pytest.fixture
+def save(paint):
+    def write(name, *patches):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(paint((100, 60), *patches)).save(name)
+
+    return write
+
+
+@pytest.fixture
+def film(paint):
+    """Writes a video in which a red square moves right by 2 pixels a frame."""
+
+    def write(name, frames, rate=25.0, codec="mp4v"):
+        writer = cv2.VideoWriter(name, cv2.VideoWriter.fourcc(*codec), rate, (96, 64))
+        for n in range(frames):
+            x = 2 * n % 60
+            writer.write(paint((96, 64), (x, 8, x + 24, 32))[..., ::-1].copy())
+        writer.release()
+
+    return write
+
+
+def records():
+    return json.loads(Path("out/predictions.json").read_text())
+
+
+def counts():
+    with Path("out/counts.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def corners(rect):
+    return [rect[key] for key in ("x1", "y1", "x2", "y2")]
+
+
+def test_files_folders_and_globs_give_boxes_counts_and_drawings(predict, save):
+    save("in/a/x.png", (10, 10, 30, 30), (50, 10, 70, 30))
+    save("in/b/deep/x.png", (10, 10, 30, 40, 1))
+    save("in/c[1].bmp")
+    Path("in/a/notes.txt").write_text("not an image")
+    assert predict("in/a", "in/**/x.*", "in/c[1].bmp") == 0
+
+    assert [each["image_path"] for each in records()] == [
+        "../in/a/x.png",
+        "../in/b/deep/x.png",
+        "../in/c[1].bmp",
+    ]
+    assert records()[1]["rects"] == [
+        {"x1": 10, "y1": 10, "x2": 30, "y2": 40, "score": 1, "label": "green"}
+    ]
+    assert counts()[:2] == [
+        ["image_path", "frame", "class", "count"],
+        ["../in/a/x.png", "", "red", "2"],
+    ]
+    assert [row[3] for row in counts()[1:]] == list("200100")
+    drawn = sorted(path.as_posix() for path in Path("out/drawn").rglob("*.*"))
+    assert drawn == ["out/drawn/a/x.png", "out/drawn/b/deep/x.png", "out/drawn/c[1].bmp.jpg"]
+    assert all(each.path.is_file() for each in read_dataset("out/predictions.json").annotations)
+
+
+def test_min_conf_applies_to_all_that_is_written(predict, save):
+    """Fault 11."""
+    save("a.png", (10, 10, 30, 30, 0, 102), (50, 10, 70, 30, 0, 204))
+    for flags, number in ([], 1), (["--min_conf", "0.3"], 2), (["--min_conf", "0.9"], 0):
+        assert predict("a.png", *flags) == 0
+        assert len(records()[0]["rects"]) == int(counts()[1][3]) == number
+        green = np.asarray(Image.open("out/drawn/a.png"))[20, [10, 50], 1]
+        assert np.count_nonzero(green) == number
+
+
+def test_bad_files_are_reported_and_lose_nothing(predict, save, capsys):
+    save("in/a.png", (10, 10, 30, 30))
+    save("in/z.png")
+    Path("in/b.jpg").write_bytes(b"half a download")
+    Path("in/c.mp4").write_bytes(b"")
+    assert predict("in", "gone.png") == 1
+    errors = capsys.readouterr().err.splitlines()
+    assert [
+        name in line for name, line in zip(["gone.png", "b.jpg", "c.mp4"], errors, strict=True)
+    ] == [True] * 3
+    assert [each["image_path"] for each in records()] == ["../in/a.png", "../in/z.png"]
+
+
+def test_an_interruption_keeps_what_was_done(predict, save, monkeypatch):
+    save("a.png")
+    save("b.png", (10, 10, 30, 30))
+    detect = Detector.__call__
+
+    def interrupted(self, image, *more):
+        if image.any():
+            raise KeyboardInterrupt
+        return detect(self, image, *more)
+
+    monkeypatch.setattr(Detector, "__call__", interrupted)
+    assert predict(".") == 130
+    assert records() == [{"image_path": "../a.png", "rects": []}]
+
+
+def test_a_second_run_passes_over_its_own_drawings(predict, save):
+    save("a.png")
+    assert predict(".") == predict(".") == 0
+    assert len(records()) == 1
+
+
+def test_names_stay_text_in_a_spreadsheet(predict, save):
+    save("out/=1+1.png")
+    assert predict("out", "--no_draw") == 0
+    assert counts()[1][0] == "'=1+1.png"
+    assert not Path("out/drawn").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["nothing*.jpg"], "no such image"),
+        (["a.png", "--min_conf", "30"], "from 0 to 1"),
+        (["a.png", "--format", "coco2"], "Did you mean 'coco'"),
+        (["a.png", "--out", "a.png"], "is a file"),
+    ],
+)
+def test_a_bad_command_writes_nothing(predict, save, capsys, words, message):
+    save("a.png")
+    assert predict(*words) == 1
+    assert message in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_predictions_come_back_from_every_label_format(predict, save, capsys, format):
+    save("a.png", (10, 10, 30, 40, 1))
+    assert predict("a.png", "--format", format) == 0
+    (labels,) = Path("out").glob("labels*")
+    (image,) = read_dataset(labels).annotations
+    np.testing.assert_allclose(image.boxes, [[10, 10, 30, 40]], atol=0.01)
+    assert predict("a.png", "--format", format) == 1
+    assert "may hold corrections" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rate", [30000 / 1001, 12.5, 120000 / 1001])
+def test_a_video_keeps_its_frames_and_its_rate(predict, film, rate):
+    film("clip.mp4", 10, rate)
+    assert predict("clip.mp4") == 0
+    assert [each["frame"] for each in records()] == list(range(10))
+    for n, record in enumerate(records()):
+        assert corners(record["rects"][0]) == pytest.approx([2 * n, 8, 2 * n + 24, 32], abs=2)
+    assert counts()[-2] == ["../clip.mp4", "9", "red", "1"]
+    drawn = cv2.VideoCapture("out/drawn/clip.mp4")
+    assert drawn.get(cv2.CAP_PROP_FRAME_COUNT) == 10
+    assert drawn.get(cv2.CAP_PROP_FPS) == pytest.approx(rate, abs=0.002)
+
+
+def test_a_phones_rotated_video_is_read_upright(predict, film):
+    film("clip.mp4", 2)
+    data = bytearray(Path("clip.mp4").read_bytes())
+    matrix = data.rindex(b"tkhd") + 44  # in the track's header; this one turns clockwise
+    struct.pack_into(">9i", data, matrix, 0, 2**16, 0, -(2**16), 0, 0, 0, 0, 2**30)
+    Path("phone.mov").write_bytes(data)
+    assert predict("phone.mov") == 0
+    assert corners(records()[0]["rects"][0]) == pytest.approx([32, 0, 56, 24], abs=2)
+    assert cv2.VideoCapture("out/drawn/phone.mov.mp4").read()[1].shape == (96, 64, 3)
+
+
+def test_a_video_that_is_cut_short_is_reported_and_its_start_kept(predict, film, capsys):
+    film("clip.avi", 60, codec="MJPG")
+    data = Path("clip.avi").read_bytes()
+    Path("clip.avi").write_bytes(data[: len(data) // 2])
+    assert predict("clip.avi") == 1
+    assert f"only {len(records())} of its 60 frames" in capsys.readouterr().err
+    assert len(records()) > 10
+
+
+def test_frames_become_images_for_a_labelling_tool(predict, film):
+    film("clip.mp4", 3)
+    assert predict("clip.mp4", "--format", "coco") == 0
+    images = read_dataset("out/labels.coco.json").annotations
+    assert [(len(each.boxes), each.path.is_file()) for each in images] == [(1, True)] * 3
+
+
+def test_a_longer_video_takes_no_more_memory(predict, film):
+    def peak(frames):
+        film("clip.mp4", frames)
+        tracemalloc.start()
+        assert predict("clip.mp4", "--no_draw") == 0
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(300) < peak(30) + 150_000
+
+
+def test_the_forks_arguments_give_the_forks_files(predict, save):
+    save("in/a.png", (10, 10, 30, 30, 0, 102))
+    for _ in range(2):
+        assert main(["predict", "--tau", "0.25", "in", "run/save.ckpt-5", "run/hypes.json"]) == 0
+    assert sorted(path.name for path in Path("in/output").iterdir()) == [
+        "a.png_result.json",
+        "a.png_result.png",
+    ]
+    (rect,) = json.loads(Path("in/output/a.png_result.json").read_text())
+    assert (corners(rect), rect["score"]) == ([10, 10, 30, 30], 0.4)
+    assert Image.open("in/output/a.png_result.png").getpixel((10, 20)) == (0, 255, 0)
+
+
+def test_the_forks_functions_run_a_checkpoint_with_hypes_from_elsewhere(untrained_run, tmp_path):
+    run, image = untrained_run({}), tmp_path / "a.png"
+    hypes = (run / "hypes.json").rename(tmp_path / "mine.json")
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)).save(
+        image
+    )
+    loaded = script.initialize(run / "save.ckpt-1", hypes, {"tau": "0.25", "min_conf": 0})
+    rects = script.hot_predict(image, loaded).rects
+    assert 0 < len(rects) < len(script.hot_predict(image, loaded, {"tau": 0.9}).rects)
+    assert all(0 <= rect.x1 < rect.x2 <= 64 and rect.score < 0.2 for rect in rects)
+    assert script.hot_predict(image, loaded, {"tau": 0.9, "min_conf": 0.2}).rects == []
