@@ -56,12 +56,13 @@ def _avoid_onednn() -> None:
 def _keras_deferred() -> Iterator[None]:
     """TensorFlow preloads Keras if it can, which takes seconds. `tf.keras` loads on first use."""
     modules: dict[str, Any] = sys.modules
-    modules.setdefault("keras", None)
+    preloaded = "keras.src.optimizers"
+    modules.setdefault(preloaded, None)  # makes importing it fail
     try:
         yield
     finally:
-        if modules["keras"] is None:
-            del modules["keras"]
+        if modules[preloaded] is None:
+            del modules[preloaded]
 
 
 _avoid_onednn()

@@ -18,8 +18,8 @@ from tensorbox.images import read_size
 _MOST_IMAGES = 500  # a sample of this many says enough about any set
 _SMALL_BOX_PX = 16  # the shorter side that the smaller boxes should have in the network
 _LEAST_IMAGE_PX = 256  # however large the objects, an image is not shrunk below this
-_LEAST_CROP_PX, _MOST_CROP_PX = 160, 448
-_PIXELS_PER_STEP = 110_000
+_LEAST_CROP_PX, _MOST_CROP_PX = 160, 640
+_PIXELS_PER_STEP = 100_000
 _PIXELS_PER_VALIDATION = 8_000_000
 
 
@@ -59,9 +59,17 @@ class _Survey:
         return self.boxes * np.tile(factors, 2)[self.image_of]
 
     def quantile(self, values: np.ndarray, share: float) -> float:
-        """Over boxes, with all classes counting alike, as they do in AP (but for the rarest)."""
-        weights = 1 / np.maximum(np.bincount(self.labels), 10)[self.labels]
-        return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+        """Once with all classes counting alike and once with all images, whichever is further out.
+
+        So neither a rare class nor the images with few objects are outvoted by the crowds.
+        """
+        by_class = 1 / np.maximum(np.bincount(self.labels), 10)[self.labels]
+        by_image = 1 / np.bincount(self.image_of)[self.image_of]
+        found = [
+            float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+            for weights in (by_class, by_image)
+        ]
+        return min(found) if share < 0.5 else max(found)
 
 
 def derive_settings(hypes: Hypes, train: Dataset) -> tuple[Hypes, list[str]]:
@@ -144,7 +152,7 @@ def _choose_crop(choices: Choices, survey: _Survey) -> None:
         reason = f"a crop holds boxes of {large:.0f} px, in images of {image[axis]:.0f}"
         choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
     crop = choices.hypes.image_width * choices.hypes.image_height
-    batch = max(2, round(_PIXELS_PER_STEP / crop))
+    batch = math.ceil(_PIXELS_PER_STEP / crop)
     choices.choose("batch_size", batch, "many small steps learn faster than a few large ones")
 
 

@@ -10,6 +10,7 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import FORMAT_VERSION
 from tensorbox.hypes.loading import check_format_version
+from tensorbox.model.pretrained.slim import plainly_named
 from tensorbox.runs.checkpoints import Checkpoint
 from tensorbox.runs.legacy import modernised
 from tensorbox.runs.state import State
@@ -54,11 +55,11 @@ def read_contents(checkpoint: Checkpoint) -> Contents:
     """Read and verify every tensor. A checkpoint of the original comes back under our names."""
     name = None
     try:
-        reader = tf.train.load_checkpoint(str(checkpoint.prefix))
-        tensors = {}
-        for name in sorted(reader.get_variable_to_shape_map()):
-            tensors[name] = reader.get_tensor(name)
-    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+        with plainly_named(checkpoint.prefix) as prefix:
+            reader, tensors = tf.train.load_checkpoint(prefix), {}
+            for name in sorted(reader.get_variable_to_shape_map()):
+                tensors[name] = reader.get_tensor(name)
+    except (tf.errors.OpError, OSError, ValueError, IndexError, RuntimeError) as error:
         place = f"at {name}" if name else "in its index"
         raise TensorBoxError(
             f"{checkpoint.prefix}: the checkpoint is cut short or damaged {place}. "

@@ -138,11 +138,11 @@ def _from_slurm() -> Task:
     from tensorbox.runtime import tf
 
     try:
-        # GPUs are shared out among a machine's workers later, in one way for every launcher.
+        # The resolver insists on a GPU for each task. They are really shared out later.
         resolver = tf.distribute.cluster_resolver.SlurmClusterResolver(
             port_base=20000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 500 * 16,
-            gpus_per_node=0,
-            gpus_per_task=0,
+            gpus_per_node=int(os.environ["SLURM_STEP_NUM_TASKS"]),
+            gpus_per_task=1,
             auto_set_gpu=False,
         )
         addresses = tuple(resolver.cluster_spec().job_tasks("worker"))

@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensorbox.annotations import Annotation, Dataset
+from tensorbox.feed.derive import derive_settings
+from tensorbox.feed.grids import Grid
+from tensorbox.hypes import load_hypes
+from tensorbox.hypes.loading import derived_keys, given_values
+from tensorbox.hypes.sizing import network_size
+
+
+def scenes(*kinds):
+    """Twenty images of each kind: (image side, box side, boxes)."""
+    random, annotations = np.random.default_rng(0), []
+    for side, box, count in kinds * 20:
+        sizes = box * random.uniform(0.9, 1.1, (count, 2))
+        corners = random.uniform(0, side - sizes)
+        blank = np.zeros(count, int)
+        boxes = np.hstack([corners, corners + sizes])
+        annotations.append(Annotation(Path("none.jpg"), boxes, blank, blank > 0, size=(side, side)))
+    return Dataset(tuple(annotations), ("thing",), Path("none.json"))
+
+
+KINDS = {
+    "many small": [(1000, 14, 100)],
+    "one that fills the frame": [(2000, 1700, 1)],
+    "both": [(640, 16, 100), (640, 560, 1)],
+    "several cameras": [(500, 60, 5), (4000, 480, 5)],
+    "thumbnails": [(28, 20, 1)],
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_box_is_large_enough_to_see_and_is_learned_by_a_fitting_cell(kind):
+    dataset = scenes(*KINDS[kind])
+    hypes, _ = derive_settings(load_hypes("lstm_rezoom"), dataset)
+    for annotation in dataset.annotations[:4]:
+        size = network_size(hypes, annotation.size)
+        boxes = annotation.boxes * size[0] / annotation.size[0]
+        grid = Grid.of(hypes, size)
+        objects = grid.encode(boxes, annotation.labels, annotation.ignore).objects
+        assert set(objects.ravel()) - {-1} == set(range(len(boxes)))
+
+        strides = np.concatenate([[stride] * (w * h) for stride, w, h in grid.shapes])
+        cells, _ = np.nonzero(objects >= 0)
+        widths = (boxes[:, 2] - boxes[:, 0])[objects[objects >= 0]]
+        assert 1 < (widths / strides[cells]).min() <= (widths / strides[cells]).max() < 20
+        assert widths.max() < 1.1 * hypes.image_width
+        assert len(boxes) <= hypes.stitch.max_boxes
+
+
+def test_photos_from_several_cameras_are_brought_to_one_size():
+    hypes, _ = derive_settings(
+        load_hypes("lstm"), scenes((500, 60, 5), (500, 60, 5), (4000, 480, 5))
+    )
+    assert network_size(hypes, (4000, 4000))[0] == pytest.approx(
+        network_size(hypes, (500, 500))[0], abs=1
+    )
+
+
+def test_crowding_lengthens_the_lstm():
+    sparse, dense = (derive_settings(load_hypes("lstm"), scenes((300, 40, n)))[0] for n in (2, 150))
+    assert sparse.rnn_len == 2 < dense.rnn_len
+
+
+def test_a_given_key_wins_and_the_rest_follow_it():
+    hypes, lines = derive_settings(load_hypes("lstm", {"image_scale": 2}), scenes((400, 50, 3)))
+    assert hypes.image_scale == 2
+    assert hypes.box_prior == pytest.approx([100, 100], abs=4)
+    assert not any("image_scale" in line for line in lines)
+
+
+def test_the_keys_that_are_chosen_are_those_documented_as_derived():
+    before = load_hypes("lstm")
+    after, lines = derive_settings(before, scenes((400, 50, 3)))
+    chosen = given_values(after).keys() - given_values(before).keys()
+    assert chosen - {"data.classes", "data.image_size"} == derived_keys() - {"freeze_through"}
+    assert len(lines) == len(chosen) - 2
+
+
+def test_classic_hypes_are_left_alone():
+    hypes, lines = derive_settings(load_hypes("classic/lstm"), scenes((400, 50, 3)))
+    assert (hypes.image_width, hypes.rnn_len, hypes.data.classes, lines) == (640, 5, ["thing"], [])

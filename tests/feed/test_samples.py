@@ -1,0 +1,140 @@
+"""Jitter, grids, the sample stream and its queue."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from tensorbox.annotations import Annotation, Dataset
+from tensorbox.errors import TensorBoxError
+from tensorbox.feed.grids import IGNORED, Grid
+from tensorbox.feed.queues import Feed
+from tensorbox.feed.samples import Samples, ViewCache
+from tensorbox.hypes import load_hypes
+from tensorbox.inference.stitching import stitch
+from tensorbox.runtime import tf
+
+KEYS = {"image_width": 96, "image_height": 80, "region_size": 8, "rnn_len": 2, "focus_size": 1}
+BOXES = np.array([[20.0, 30, 60, 70], [90, 20, 120, 90]])  # a red one and a blue one
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    image = np.zeros((120, 150, 3), np.uint8)
+    for (x1, y1, x2, y2), channel in zip(BOXES.astype(int), (0, 2), strict=True):
+        image[y1:y2, x1:x2, channel] = 255
+    annotations = []
+    for number in range(5):
+        Image.fromarray(image).save(path := tmp_path / f"{number}.png")
+        annotations.append(Annotation(path, BOXES, np.array([0, 1]), np.zeros(2, bool)))
+    return Dataset(tuple(annotations), ("red", "blue"), tmp_path)
+
+
+def encode(grid, boxes, labels=None, ignore=None):
+    boxes = np.array(boxes, float).reshape(-1, 4)
+    labels = np.zeros(len(boxes), int) if labels is None else np.array(labels)
+    return grid.encode(boxes, labels, np.zeros(len(boxes), bool) if ignore is None else ignore)
+
+
+@pytest.mark.parametrize("keep_shape", [True, False])
+def test_boxes_survive_jitter_grids_and_stitching_to_within_a_pixel(dataset, keep_shape):
+    jitter = {"jitter.flip": True, "jitter.colour": 0, "jitter.scale": [0.6, 1.4]}
+    hypes = load_hypes("lstm", KEYS | jitter | {"image_scale": 0.8, "keep_shape": keep_shape})
+    samples, checked = Samples(dataset, hypes, "train"), 0
+    stitched = tf.function(lambda b, s: stitch(b, s, 0.5, True, 10), autograph=False)
+    for number in range(40):
+        image, confidences, cell_boxes = samples[number]
+        centres = samples.grid.centres[:, None] + cell_boxes[..., :2]
+        halves = cell_boxes[..., 2:] / 2
+        corners = np.concatenate([centres - halves, centres + halves], -1).astype(np.float32)
+        boxes, _, labels = stitched(corners, (confidences[..., None] == [1, 2]).astype(np.float32))
+        assert len(set(labels.numpy())) == len(labels)
+        for box, label in zip(boxes.numpy(), labels.numpy(), strict=True):
+            rows, columns = np.nonzero(image[..., 2 * label] > 127)
+            painted = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+            np.testing.assert_allclose(box, painted, atol=1)
+            checked += 1
+    assert checked > 40
+
+
+@given(st.integers(0, 10_000), st.floats(0.6, 2.5), st.integers(1, 4))
+def test_the_grid_equals_a_search_of_every_cell(seed, focus, rnn_len):
+    random = np.random.default_rng(seed)
+    corners = random.uniform(-10, 50, (random.integers(12), 2))
+    boxes = np.hstack([corners, corners + random.uniform(1, 30, corners.shape)])
+    grid = Grid(50, 37, 8, rnn_len, focus)
+    encoded = encode(grid, boxes, labels=np.arange(len(boxes)))
+    for cell, centre in enumerate(grid.centres):
+        offsets = (boxes[:, :2] + boxes[:, 2:]) / 2 - centre
+        touch = ((boxes[:, :2] < centre + 4) & (boxes[:, 2:] > centre - 4)).all(axis=1)
+        near = np.flatnonzero(touch & (np.abs(offsets) < focus * 8).all(axis=1))
+        nearest = sorted(near, key=lambda box: np.hypot(*offsets[box]))[:rnn_len]
+        padding = [0] * (rnn_len - len(nearest))
+        assert encoded.confidences[cell].tolist() == [box + 1 for box in nearest] + padding
+        np.testing.assert_allclose(encoded.boxes[cell, : len(nearest), :2], offsets[nearest], 1e-5)
+
+
+def test_an_ignore_region_is_not_background_but_an_object_in_it_is_learned():
+    boxes, ignore = [[0, 0, 16, 8], [9, 1, 15, 7]], np.array([True, False])
+    encoded = encode(Grid(24, 8, 8, 2, 1), boxes, [-1, 0], ignore)
+    assert encoded.confidences.tolist() == [[IGNORED, IGNORED], [1, IGNORED], [0, 0]]
+
+
+def test_each_size_of_box_goes_to_its_own_grid():
+    grid = Grid(512, 512, 8, 1, 1, levels=3)
+    objects = encode(grid, [[1, 1, 21, 21], [99, 99, 211, 211], [9, 9, 501, 501]]).objects[:, 0]
+    levels = np.split(objects, [64 * 64, 64 * 64 + 32 * 32])
+    assert [set(level) - {-1} for level in levels] == [{0}, {1}, {2}]
+
+
+def test_a_sample_depends_only_on_the_seed_and_its_number(dataset):
+    def stream(**keys):
+        return Samples(dataset, load_hypes("lstm", KEYS | keys), "train")
+
+    in_order = [each.image for each in itertools.islice(stream(), 12)]
+    uncached = stream(**{"data.cache_mb": 0})
+    for number in (11, 3, 7):
+        np.testing.assert_array_equal(uncached[number].image, in_order[number])
+    assert not np.array_equal(stream(**{"solver.rnd_seed": 2})[3].image, in_order[3])
+
+
+def test_each_epoch_takes_each_image_once_in_a_new_order(dataset):
+    samples = Samples(dataset, load_hypes("lstm", KEYS), "train")
+    epochs = [[samples.annotation(5 * e + n).path.stem for n in range(5)] for e in range(4)]
+    assert all(sorted(epoch) == list("01234") for epoch in epochs)
+    assert len({tuple(epoch) for epoch in epochs}) > 1
+
+
+def test_the_cache_stops_at_its_limit(dataset):
+    cache = ViewCache(load_hypes("lstm", {"image_scale": 2.5, "data.cache_mb": 1}))  # 338 kB each
+    assert [cache[each] is cache[each] for each in dataset.annotations] == [True] * 3 + [False] * 2
+
+
+def test_the_queue_serves_in_order_and_its_thread_ends_though_blocked(dataset):
+    samples = Samples(dataset, load_hypes("lstm", KEYS), "train")
+    with Feed(samples, itertools.count(7), capacity=2) as feed:
+        batch = feed.take(3)
+    np.testing.assert_array_equal(batch.images, [samples[n].image for n in (7, 8, 9)])
+    np.testing.assert_array_equal(batch.boxes, [samples[n].boxes for n in (7, 8, 9)])
+    assert "train feed" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_failure_in_the_thread_reaches_the_loop_with_the_files_name(dataset):
+    dataset.annotations[2].path.unlink()
+    samples = Samples(dataset, load_hypes("lstm", KEYS), "train")
+    with (
+        Feed(samples, itertools.count(), 30) as feed,
+        pytest.raises(TensorBoxError, match=r"2\.png"),
+    ):
+        feed.take(5)
+
+
+def test_a_bad_image_can_be_skipped_with_one_warning(dataset, capsys):
+    dataset.annotations[2].path.write_bytes(b"no image")
+    samples = Samples(dataset, load_hypes("lstm", KEYS | {"data.skip_bad_images": True}), "train")
+    assert all(samples[number].image.any() for number in range(15))
+    assert capsys.readouterr().err.count("2.png") == 1

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from tensorbox.errors import TensorBoxError
+from tensorbox.runs import Checkpoint, find_checkpoint, list_checkpoints, tensors
+from tensorbox.runs import folder as run_folder
+from tensorbox.runs.state import State
+from tensorbox.runtime import tf
+
+
+def save(folder, step):
+    checkpoint = Checkpoint.at(folder, step)
+    values = {"a/w": np.float32([step]), "a/w" + tensors.AVERAGE: np.float32([-step])}
+    run_folder.add_checkpoint(
+        checkpoint, lambda prefix: tensors.write_contents(prefix, values, State(step=step))
+    )
+    return checkpoint
+
+
+@pytest.fixture
+def run(tmp_path):
+    folder = run_folder.create(tmp_path / "ü [1]", "run")
+    for step in (9, 10, 100, 1000):
+        save(folder, step)
+    return folder
+
+
+def test_runs_of_one_minute_get_folders_of_their_own(tmp_path):
+    folders = {run_folder.create(tmp_path, "../same") for _ in range(3)}
+    assert len(folders) == 3
+    assert {folder.parent for folder in folders} == {tmp_path}
+
+
+def test_a_folder_means_its_best_checkpoint_or_else_its_last(run):
+    assert find_checkpoint(run).step == 1000
+    run_folder.write_best(run, 10, 0.5)
+    assert find_checkpoint(run).step == 10
+
+
+@pytest.mark.parametrize("end", ["", ".index", ".data-00000-of-00001"])
+def test_a_prefix_or_any_file_names_its_checkpoint(run, end):
+    contents = tensors.read_contents(find_checkpoint(run / f"save.ckpt-100{end}"))
+    assert contents.state.step == 100
+    assert (contents.tensors["a/w"], contents.best_value("a/w")) == ([100], [-100])
+
+
+def test_tensorflow_finds_and_reads_them(tmp_path):
+    save(tmp_path, 7)
+    assert tf.train.load_variable(tf.train.latest_checkpoint(tmp_path), "global_step") == 7
+
+
+def test_a_wrong_name_lists_what_there_is(run):
+    with pytest.raises(TensorBoxError, match=r"That folder has save\.ckpt-9, save\.ckpt-10,"):
+        find_checkpoint(run / "save.ckpt-11")
+    (run / "hypes.json").touch()
+    with pytest.raises(TensorBoxError, match=f"Name one run, such as .*{run.name}"):
+        find_checkpoint(run.parent)
+
+
+def test_pruning_keeps_the_best_and_the_last_few(run):
+    run_folder.prune(run, keep=None, best_step=9)
+    assert len(list_checkpoints(run)) == 4
+    run_folder.prune(run, keep=2, best_step=9)
+    assert [each.step for each in list_checkpoints(run)] == [9, 100, 1000]
+    assert len(list(run.glob("save.*"))) == 6
+
+
+def test_a_newer_format_asks_for_an_upgrade(run, monkeypatch):
+    monkeypatch.setattr(tensors, "FORMAT_VERSION", 2)
+    with pytest.raises(TensorBoxError, match="Upgrade TensorBox"):
+        tensors.read_contents(save(run, 2000))

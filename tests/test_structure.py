@@ -1,0 +1,67 @@
+"""The order of imports, and docs that stay in step with the code."""
+
+import ast
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+ORDER = [
+    *("errors", "console", "runtime", "boxes", "images", "drawing", "hypes"),
+    *("annotations", "feed", "model", "runs", "inference", "evaluation", "training", "cli"),
+]
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            yield from (name.split(".")[1] for name in names if name.startswith("tensorbox."))
+
+
+def test_imports_point_up_the_list():
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {used}"
+        for path in (ROOT / "tensorbox").rglob("*.py")
+        if not (part := path.relative_to(ROOT).parts[1].removesuffix(".py")).startswith("__")
+        for used in imported_parts(path)
+        if not used.startswith("__") and ORDER.index(used) > ORDER.index(part)
+    ]
+    assert wrong == []
+
+
+def test_help_loads_nothing_heavy():
+    script = """
+import contextlib, sys
+from tensorbox.cli import main
+for command in ([], ["train"], ["evaluate"], ["predict"], ["export"], ["check"], ["convert"]):
+    with contextlib.suppress(SystemExit):
+        main([*command, "--help"])
+sys.exit(" ".join({"tensorflow", "cv2", "scipy", "matplotlib"} & set(sys.modules)) or None)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("usage: tensorbox") == 7
+
+
+def test_the_hypes_reference_is_current():
+    page = runpy.run_path(str(ROOT / "utils/hypes_reference.py"))["page"]()
+    assert (ROOT / "docs/hypes.md").read_text(encoding="utf-8") == page, (
+        "run utils/hypes_reference.py"
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]

@@ -1,0 +1,154 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+import tensorbox
+from tensorbox.errors import TensorBoxError
+from tensorbox.runs import list_checkpoints
+from tensorbox.training.launch import Task, find_task
+
+# Plain descent, so that a wrong normaliser cannot hide behind Adam's scaling.
+SAME = {"solver.opt": "SGD", "solver.learning_rate": 0.05, "solver.replica_rate_power": 0}
+HALVES = [w for k, v in (SAME | {"batch_size": 1}).items() for w in ("--set", f"{k}={v}")]
+
+
+def tf_config(jobs, role, index=0):
+    return json.dumps({"cluster": jobs, "task": {"type": role, "index": index}})
+
+
+def loopback(count):
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+
+
+@pytest.mark.parametrize(
+    ("jobs", "role", "index", "expected"),
+    [
+        ({"worker": ["a:1", "b:1"]}, "worker", 1, Task(("a:1", "b:1"), 1)),
+        ({"worker": ["b:1"], "master": ["a:1"]}, "master", 0, Task(("a:1", "b:1"), 0)),
+        ({"worker": ["b:1"], "chief": ["a:1"]}, "worker", 0, Task(("a:1", "b:1"), 1)),
+        ({"chief": ["a:1"], "evaluator": ["c:1"]}, "chief", 0, Task()),
+        ({"chief": ["a:1"], "evaluator": ["c:1"]}, "evaluator", 0, Task(evaluator=True)),
+    ],
+)
+def test_tf_config(jobs, role, index, expected, monkeypatch, tmp_path):
+    monkeypatch.setenv("TF_CONFIG", tf_config(jobs, role, index))
+    assert find_task(tmp_path, 1) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{worker}", "should be JSON such as"),
+        (tf_config({"worker": ["a"]}, "worker"), "should be JSON such as"),
+        (tf_config({"worker": ["a:1"], "ps": ["b:1"]}, "ps"), "under 'worker' instead"),
+        (tf_config({"worker": ["a:1"]}, "worker", 1), "worker 1, which its cluster does not list"),
+    ],
+)
+def test_a_bad_tf_config(text, message, monkeypatch, tmp_path):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(TensorBoxError, match=message):
+        find_task(tmp_path, 1)
+
+
+def test_slurms_variables(monkeypatch, tmp_path):
+    slurm = {"STEP_NUM_TASKS": 3, "PROCID": 2, "STEP_NODELIST": "n[01-02]"}
+    for name, value in (slurm | {"STEP_TASKS_PER_NODE": "1,2", "JOB_ID": 501}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    task = find_task(tmp_path, 1)
+    assert task == Task(("n01:20016", "n02:20016", "n02:20017"), 2)
+    assert task.neighbours == [1, 2]
+
+
+@pytest.fixture(scope="module")
+def alone(tiny, tmp_path_factory):
+    """One device on whole batches, some of whose halves have no boxes."""
+    folder = tmp_path_factory.mktemp("alone")
+    boxes = tiny.write_squares(folder / "data")
+    entries = json.loads(boxes.read_text())
+    boxes.write_text(json.dumps(entries[:3] + [each | {"rects": []} for each in entries[3:]]))
+    run = tiny.train(folder / "runs", SAME, train_boxes=boxes, max_iter=10)
+    return ["--hypes", tiny.hypes, "--train_boxes", boxes, "--max_iter", 10, *HALVES], run
+
+
+def assert_same_weights(tiny, expected, logdir):
+    (run,) = logdir.iterdir()
+    ours, theirs = tiny.contents(run), tiny.contents(expected)
+    assert (ours.state.step, ours.state.samples) == (10, 20)
+    for name, tensor in theirs.tensors.items():
+        np.testing.assert_allclose(ours.tensors[name], tensor, atol=2e-5, err_msg=name)
+    return run
+
+
+@pytest.mark.slow
+def test_two_devices_on_half_a_batch_each_make_the_same_updates(alone, tiny, tmp_path):
+    script = """
+import sys
+from tensorbox.cli import main
+from tensorbox.runtime import tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_visible_devices([], "GPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+sys.exit(main(sys.argv[1:]))
+"""
+    words = ["train", *alone[0], "--logdir", tmp_path, "--gpu", "0,1"]
+    done = subprocess.run([sys.executable, "-c", script, *map(str, words)], capture_output=True)
+    assert b"as 2 replicas" in done.stdout, done.stderr
+    assert_same_weights(tiny, alone[1], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["--workers", "mpirun"])
+def test_two_workers_make_the_same_updates_and_one_speaks(launcher, alone, tiny, tmp_path):
+    words, before = ["--workers", 2], []
+    if launcher == "mpirun":
+        if not shutil.which("mpirun"):
+            pytest.skip("needs Open MPI's mpirun")
+        words, before = [], ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
+    process = tiny.start(*alone[0], *words, "--logdir", tmp_path, before=before)
+    output = process.communicate(timeout=300)[0]
+    assert process.returncode == 0, output
+    assert output.count("with 2 workers") == output.count("Step: 5,") == 1
+    assert_same_weights(tiny, alone[1], tmp_path)
+
+
+@pytest.mark.slow
+def test_when_a_worker_dies_the_others_end_and_one_resumes(tiny, tmp_path):
+    jobs = dict(zip(("master", "worker"), ([each] for each in loopback(2)), strict=True))
+    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
+    words += ["--set", "logging.save_iter=1000000", "--set", "logging.validate_iter=100"]
+    evaluator, chief, worker = (
+        tiny.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, role)})
+        for role in ("evaluator", "master", "worker")
+    )
+    tiny.read_until(chief, "Step: 105,")
+    worker.kill()
+    output = chief.communicate(timeout=90)[0]
+    assert chief.returncode == 1 and "Traceback" not in output
+    assert f"Error: worker 1 ({jobs['worker'][0]}) has stopped" in output
+    assert "Step 100: AP50" in evaluator.communicate(timeout=200)[0]
+
+    (run,) = tmp_path.iterdir()
+    step = list_checkpoints(run)[-1].step
+    state = tiny.contents(tensorbox.train(resume=run, max_iter=step + 2)).state
+    assert (state.step, state.samples) == (step + 2, 4 * step + 2 * 2)
+
+
+@pytest.mark.slow
+def test_a_worker_that_never_arrives(tiny, tmp_path):
+    environment = os.environ | {"TF_CONFIG": tf_config({"worker": loopback(2)}, "worker")}
+    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--set", "solver.worker_wait=2"]
+    process = tiny.start(*words, env=environment)
+    assert "did not arrive within 2 s" in process.communicate(timeout=120)[0]
+    assert process.returncode == 1
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,157 @@
+import errno
+import os
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+import tensorbox
+from tensorbox.errors import TensorBoxError
+from tensorbox.runs import folder as run_folder
+from tensorbox.runs import is_running, list_checkpoints
+from tensorbox.training import recorder
+from tensorbox.training.step import Learner
+
+posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+
+
+@pytest.fixture
+def copy(finished_run, tmp_path):
+    return shutil.copytree(finished_run, tmp_path / "moved run")
+
+
+def assert_same_run(tiny, first, second):
+    ours, theirs = tiny.contents(first), tiny.contents(second)
+    assert ours.tensors.keys() == theirs.tensors.keys()
+    for name, tensor in ours.tensors.items():
+        np.testing.assert_array_equal(tensor, theirs.tensors[name], name)
+    timeless = {"exclude": {"seconds", "log_sizes"}}
+    assert ours.state.model_dump(**timeless) == theirs.state.model_dump(**timeless)
+    assert curves(tiny, first) == curves(tiny, second)
+
+
+def curves(tiny, run):
+    rows = [{k: v for k, v in row.items() if "system" not in k} for row in tiny.metrics(run)]
+    files = sorted(run.glob("events.*"))
+    events = [event for path in files for event in LegacyEventFileLoader(str(path)).Load()]
+    values = [(event.step, value) for event in events for value in event.summary.value]
+    return rows, [(step, v.tag, v.simple_value) for step, v in values if "system" not in v.tag]
+
+
+def test_damaged_checkpoints_fall_back_and_the_run_ends_bit_for_bit_the_same(
+    finished_run, copy, tiny, capsys
+):
+    (copy / "save.ckpt-20.index").write_bytes(b"")
+    data = copy / "save.ckpt-15.data-00000-of-00001"
+    data.write_bytes(data.read_bytes()[:5000] + bytes(99) + data.read_bytes()[5099:])
+    tensorbox.train(resume=copy)
+    out, err = capsys.readouterr()
+    assert err.count("is damaged; using save.ckpt-10") == 2
+    assert "at step 10" in out
+    assert_same_run(tiny, finished_run, copy)
+
+
+def test_a_finished_run_says_so(copy, capsys):
+    before = {path.name: path.read_bytes() for path in copy.glob("[!.]*")}
+    for length in (None, 20, 10):
+        tensorbox.train(resume=copy, max_iter=length)
+        assert "already finished at step 20" in capsys.readouterr().out
+    assert {path.name: path.read_bytes() for path in copy.glob("[!.]*")} == before
+
+
+@pytest.mark.slow
+def test_an_early_stop_is_extended_after_the_run_and_its_data_have_moved(tiny, tmp_path, capsys):
+    boxes = tiny.write_squares(tmp_path / "old/data")
+    keys = {"solver.learning_rate": 1e-20, "solver.patience": 2, "logging.validate_iter": 2}
+    keys |= {"data.holdout": 0.3, "logging.keep_checkpoints": 1}
+    run = tiny.train(tmp_path / "old/runs", keys, train_boxes=boxes, test_boxes="")
+    stopped = tiny.contents(run).state
+    assert stopped.ended == "stopped early" and stopped.step in (4, 6)
+
+    (tmp_path / "old/data").rename(tmp_path / "elsewhere")
+    run = run.rename(tmp_path / "copied")
+    with pytest.raises(TensorBoxError, match="Say where they are now with --train_boxes"):
+        tensorbox.train(resume=run, max_iter=30)
+    capsys.readouterr()
+    tensorbox.train(resume=run, max_iter=30, train_boxes=tmp_path / "elsewhere/boxes.json")
+    assert "Train: 4 images" in capsys.readouterr().out
+    assert [each.step for each in list_checkpoints(run)] == [stopped.step + 4]
+
+
+@posix
+@pytest.mark.slow
+def test_signals_and_kills_cost_nothing(finished_run, tiny, tmp_path):
+    process = tiny.start(
+        "--hypes", tiny.hypes, "--logdir", tmp_path, "--set", "logging.save_iter=1"
+    )
+    tiny.read_until(process, "Step: 0")
+    process.send_signal(signal.SIGTERM)
+    (run,) = tmp_path.iterdir()
+    assert f"tensorbox train --resume {run}" in process.communicate(timeout=60)[0]
+    assert process.returncode == 128 + signal.SIGTERM
+
+    for step in (5, 12):  # killed while a checkpoint is being written
+        process = tiny.start("--resume", run)
+        tiny.read_until(process, "Resuming")
+        assert is_running(run)
+        while process.poll() is None and not (
+            list_checkpoints(run)[-1].step >= step and (run / ".saving").exists()
+        ):
+            time.sleep(0.001)
+        process.kill()
+        process.wait()
+    tensorbox.train(resume=run)
+    assert_same_run(tiny, finished_run, run)
+
+
+@posix
+def test_ctrl_c_saves_first_and_a_second_one_exits_at_once(monkeypatch):
+    from tensorbox.training.signals import StopRequest
+
+    exits, handler = [], signal.getsignal(signal.SIGINT)
+    monkeypatch.setattr(os, "_exit", exits.append)
+    with StopRequest() as stop:
+        signal.raise_signal(signal.SIGINT)
+        assert (stop.number, exits) == (signal.SIGINT, [])
+        signal.raise_signal(signal.SIGINT)
+    assert exits == [130]
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_two_processes_cannot_write_one_folder(copy):
+    with run_folder.held(copy), pytest.raises(TensorBoxError, match="another process"):
+        tensorbox.train(resume=copy, max_iter=30)
+
+
+@pytest.mark.slow
+def test_a_full_disk_leaves_the_earlier_checkpoints_whole(copy, tiny, monkeypatch):
+    def fill_up(prefix, **_):
+        prefix.with_name(f"{prefix.name}.data-00000-of-00001").write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(recorder, "write_contents", fill_up)
+    with pytest.raises(TensorBoxError, match=r"No space left on device.*--resume"):
+        tensorbox.train(resume=copy, max_iter=30)
+    assert tiny.contents(copy).state.step == 20
+    assert not list(copy.rglob("save.ckpt-25*"))
+
+
+@pytest.mark.slow
+def test_an_image_deleted_during_the_run_is_named_and_the_steps_are_saved(
+    tiny, tmp_path, monkeypatch
+):
+    boxes, step = tiny.write_squares(tmp_path / "data"), Learner.step
+
+    def delete_then_step(*given):
+        (tmp_path / "data/3.png").unlink(missing_ok=True)
+        return step(*given)
+
+    monkeypatch.setattr(Learner, "step", delete_then_step)
+    keys = {"data.cache_mb": 0, "data.queue_capacity": 2, "logging.save_iter": 99}
+    with pytest.raises(TensorBoxError, match=r"3\.png.*--resume"):
+        tiny.train(tmp_path / "runs", keys, train_boxes=boxes)
+    (run,) = (tmp_path / "runs").iterdir()
+    assert tiny.contents(run).state.step > 0

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pytest
+
+from tensorbox.hypes.settings import Solver
+from tensorbox.runs.state import State
+from tensorbox.runtime import tf
+from tensorbox.training import clock
+from tensorbox.training.optimizers import Averages, Optimizer
+from tensorbox.training.schedules import learning_rate
+
+
+def descend(start, gradients, rate, **keys):
+    variable = tf.Variable(start, dtype=tf.float32)
+    optimizer, path = Optimizer(Solver(**keys), {"w": variable}), []
+    for step, gradient in enumerate(gradients):
+        gradient = tf.constant(gradient, tf.float32)
+        optimizer.apply({"w": gradient}, {"w": tf.constant(rate)}, tf.constant(step))
+        path.append(variable.numpy())
+    return np.array(path)
+
+
+@pytest.fixture
+def recorded(shared):
+    return json.loads((shared / "tensorbox-reference/training/optimizers.json").read_text())
+
+
+@pytest.mark.parametrize("opt", ["RMS", "Adam", "SGD"])
+def test_the_optimizers_take_the_originals_steps(recorded, opt):
+    keys = {"opt": opt, "epsilon": recorded["epsilon"]}
+    path = descend(recorded["initial"], recorded["gradients"], recorded["learning_rate"], **keys)
+    np.testing.assert_allclose(path, recorded[opt], atol=1e-6)
+
+
+def test_halving_is_the_originals(recorded):
+    for step, rate in recorded["schedule"]["by_step"]:
+        assert learning_rate(Solver(), step, step / 1e7) == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (
+            {"opt": "RMS", "epsilon": 1e-9},
+            [3 - 0.2 / 1.3**0.5, 3 - 0.2 / 1.3**0.5 - 0.2 / 1.57**0.5],
+        ),
+        ({"opt": "Adam", "epsilon": 1e-9}, [2.9, 2.8]),
+        ({"opt": "SGD", "momentum": 0.5}, [2.8, 2.5]),
+        ({"opt": "SGD", "weight_decay": 1}, [2.5, 2.05]),
+        ({"opt": "SGD", "larc": "scale", "larc_trust": 0.5}, [2.85, 2.7075]),
+        ({"opt": "SGD", "larc": "clip", "larc_trust": 0.01}, [2.97, 2.9403]),
+        ({"opt": "SGD", "larc": "clip", "larc_trust": 0.5}, [2.8, 2.6]),
+    ],
+)
+def test_two_steps_by_hand(keys, expected):
+    np.testing.assert_allclose(descend([[3]], [[[2]]] * 2, 0.1, **keys).ravel(), expected, 1e-5)
+
+
+def test_larc_moves_weights_that_start_at_zero_and_decay_spares_biases():
+    assert descend([0], [[2]], 0.1, opt="SGD", larc="scale").item() == pytest.approx(-0.2)
+    assert descend([3], [[0]], 0.1, opt="SGD", weight_decay=1).item() == 3
+
+
+@pytest.mark.parametrize(
+    ("schedule", "at_a_quarter"),
+    [
+        ("steps", 0.1),
+        ("exponential", 0.01**0.25),
+        ("inverse", 1 / (1 + 9 / 4) ** 2),
+        ("polynomial", 0.01 + 0.99 * 0.75**2),
+        ("sigmoid", 0.9306),
+        ("cosine", 0.01 + 0.99 * 0.85355),
+    ],
+)
+def test_each_schedule_falls_from_the_rate_to_the_final_share(schedule, at_a_quarter):
+    solver = Solver(schedule=schedule, learning_rate=1, decay_points=[0.2, 0.6], decay_power=2)
+    rates = [learning_rate(solver, step, step / 100) for step in range(101)]
+    assert [rates[0], rates[25], rates[100]] == pytest.approx([1, at_a_quarter, 0.01], rel=1e-3)
+    assert rates == sorted(rates, reverse=True)
+
+
+def test_warm_up_and_scaling_by_replicas():
+    solver = Solver(schedule="constant", learning_rate=1, warmup_iter=10, replica_rate_power=1)
+    assert [learning_rate(solver, step, 0) for step in (0, 4, 9, 50)] == [0.1, 0.5, 1, 1]
+    assert learning_rate(solver, 2, progress=0.2) == 1
+    assert learning_rate(solver, 4, 0, replicas=8) == 4
+
+
+def test_averages_stand_in_for_the_weights_and_give_them_back():
+    variable = tf.Variable(2.0)
+    averages = Averages(0.5, {"w": variable})
+    averages.restart()
+    variable.assign(18.0)
+    averages.update(step=1000)
+    with averages.applied():
+        assert float(variable) == 18 - 16 * 0.5**Averages.EVERY
+    assert float(variable) == 18
+
+
+def test_a_resumed_time_budget_spreads_the_rest_of_the_schedule_over_the_time_left(monkeypatch):
+    now = [1010.0]  # the command started at 1000, and 200 s had been used before
+    monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
+    state = State(seconds=200, progress=0.6)
+    timer = clock.Clock(Solver(max_iter=None, max_minutes=5), state, images=1, started=1000)
+    assert (timer.seconds, timer.progress(state)) == (210, 0.6)
+    now[0] = 1050
+    assert 0.75 < timer.progress(state) < 0.8
+    now[0] = 1098
+    assert timer.progress(state) == 1
+
+
+def test_a_length_in_epochs():
+    timer = clock.Clock(Solver(max_iter=None, max_epochs=4), State(), images=50, started=0)
+    assert timer.progress(State(step=10, samples=150)) == 0.75

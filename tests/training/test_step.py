@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from tensorbox.annotations import read_dataset
+from tensorbox.feed.queues import Batch
+from tensorbox.feed.samples import Samples
+from tensorbox.hypes import load_hypes
+from tensorbox.runtime import tf
+from tensorbox.training.cluster import Cluster
+from tensorbox.training.step import Learner
+
+PLAIN = {"region_size": 8, "num_classes": 3, "solver.opt": "SGD", "solver.backbone_rate": 1}
+
+
+@pytest.fixture(scope="module")
+def update(tiny):
+    """The change that one step at a rate of 0.1 makes to each variable."""
+
+    def run(keys, spoil=False, loss_scale=1):
+        hypes = load_hypes(tiny.hypes, PLAIN | keys)
+        samples = Samples(read_dataset(tiny.boxes), hypes, "train")
+        batch = Batch(*map(tf.stack, zip(*(samples[n] for n in range(4)), strict=True)))
+        learner = Learner(hypes, Cluster())
+        before = {name: variable.numpy() for name, variable in learner.variables().items()}
+        learner.step(
+            batch._replace(boxes=batch.boxes * np.nan) if spoil else batch, 0, 0.1, loss_scale
+        )
+        return {name: each.numpy() - before[name] for name, each in learner.variables().items()}
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def plain(update):
+    return flat(update({"clip_norm": 0}))
+
+
+def flat(changes):
+    return np.concatenate([change.ravel() for change in changes.values()])
+
+
+def test_accumulated_parts_make_the_update_of_the_whole_batch(update, plain):
+    np.testing.assert_allclose(
+        flat(update({"clip_norm": 0, "solver.accumulate": 2})), plain, atol=1e-5
+    )
+
+
+def test_clipping_keeps_the_direction_whatever_the_loss_scale(update, plain):
+    clipped = flat(update({"clip_norm": 0.05}, loss_scale=1024))
+    assert np.linalg.norm(plain) > 0.01
+    np.testing.assert_allclose(clipped, plain * 0.1 * 0.05 / np.linalg.norm(plain), atol=1e-6)
+
+
+def test_a_gradient_that_is_not_finite_reaches_neither_weights_nor_slots(update):
+    assert not flat(update({"solver.opt": "Adam"}, spoil=True)).any()
+
+
+def test_a_frozen_prefix_stays_and_the_rest_learns(update):
+    changes = update({"slim_top_lname": "layer1.1", "freeze_through": "layer1.0"})
+    layers = {name.split("/")[1] for name, d in changes.items() if "resnet" in name and d.any()}
+    assert layers == {"layer1.1"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("keys", "least_cosine"),
+    [
+        ({"solver.precision": "fp16"}, 0.99),
+        ({"solver.precision": "bf16"}, 0.9),
+        ({"solver.xla": True}, 0.9999),
+    ],
+)
+def test_other_arithmetic_makes_nearly_the_same_float32_update(update, plain, keys, least_cosine):
+    other = flat(update({"clip_norm": 0} | keys, loss_scale=128))
+    assert other.dtype == np.float32
+    assert other @ plain / np.linalg.norm(other) / np.linalg.norm(plain) > least_cosine
+    assert np.linalg.norm(other) == pytest.approx(np.linalg.norm(plain), rel=0.2)

@@ -1,0 +1,173 @@
+import json
+import re
+import threading
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tensorbox
+from tensorbox.cli import main
+from tensorbox.errors import DownloadError, TensorBoxError
+from tensorbox.hypes import load_hypes
+from tensorbox.hypes.loading import all_values
+from tensorbox.model.pretrained import timm
+from tensorbox.runs import find_checkpoint, list_checkpoints
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["overfeat", "overfeat_rezoom", "lstm", "lstm_rezoom"])
+def test_each_shipped_hypes_overfits_a_few_images(name, tiny, tmp_path):
+    boxes = ["--train_boxes", str(tiny.boxes), "--test_boxes", str(tiny.boxes)]
+    sizes = ["slim_ckpt=random", "image_scale=1", "batch_size=2", "slim_top_lname=layer2.0"]
+    settings = [word for setting in sizes for word in ("--set", setting)]
+    train = ["train", "--hypes", name, "--logdir", str(tmp_path), "--max_iter", "150"]
+    assert main([*train, *boxes, *settings]) == 0
+    (run,) = tmp_path.iterdir()
+    assert main(["evaluate", "--weights", str(run), "--out", str(tmp_path / "out")]) == 0
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert metrics["AP50"] > 0.95
+    assert metrics["AP"] == pytest.approx(tiny.contents(run).state.best_ap, abs=0.002)
+
+
+def test_the_run_folder(finished_run, tiny):
+    assert re.fullmatch(r"tiny_\d{4}_\d\d_\d\d_\d\d\.\d\d", finished_run.name)
+    assert [each.step for each in list_checkpoints(finished_run)] == [5, 10, 15, 20]
+    stored = json.loads((finished_run / "hypes.json").read_text())
+    assert stored == load_hypes(finished_run / "hypes.json").model_dump()
+    assert (stored["format_version"], stored["save_dir"]) == (1, str(finished_run))
+    assert (stored["data"]["classes"], stored["num_classes"]) == (["blue", "red"], 3)
+    scores = {row["step"]: row["test/AP"] for row in tiny.metrics(finished_run) if "test/AP" in row}
+    assert list(scores) == [10, 20]
+    assert scores[find_checkpoint(finished_run).step] == max(scores.values())
+    assert not [thread for thread in threading.enumerate() if "feed" in thread.name]
+
+
+def test_tensorboard_reads_the_summaries(finished_run, tiny):
+    events = EventAccumulator(str(finished_run)).Reload()
+    names = ["accuracy", "confidences_loss", "regression_loss"]
+    expected = {f"{p}/{n}{s}" for p in ("train", "test") for n in names for s in ("", "/smooth")}
+    expected |= {"train/loss", "train/learning_rate", "train/gradient_norm", "test/AP"}
+    expected |= {
+        f"system/{n}" for n in ("images_per_second", "queue_fill", "memory_mb", "data_wait")
+    }
+    assert expected <= set(events.Tags()["scalars"])
+    assert set(events.Tags()["images"]) == {"test/pred_boxes", "test/true_boxes"}
+
+    logged = [row["train/loss"] for row in tiny.metrics(finished_run) if "train/loss" in row]
+    assert [each.step for each in events.Scalars("train/loss")] == [0, 5, 10, 15]
+    assert [each.value for each in events.Scalars("train/loss")] == pytest.approx(logged)
+    raw, smooth = (events.Scalars(f"test/confidences_loss{end}") for end in ("", "/smooth"))
+    assert smooth[1].value == pytest.approx(0.95 * raw[0].value + 0.05 * raw[1].value)
+
+
+@pytest.mark.slow
+def test_the_demo_runs_offline_and_says_so(tiny, tmp_path, monkeypatch, capsys):
+    def offline(_):
+        raise DownloadError("no network")
+
+    monkeypatch.setattr(timm, "fetch", offline)
+    monkeypatch.chdir(tmp_path)
+    keys = {"slim_top_lname": "stem", "logging.validate_images": 2}
+    with pytest.raises(DownloadError):
+        tensorbox.train("overfeat", train_boxes=tiny.boxes, overrides=keys)
+    assert not (tmp_path / "output").exists()
+
+    run = tensorbox.train("hypes/overfeat_rezoom.json", max_iter=1, overrides=keys)
+    out, err = capsys.readouterr()
+    assert "demo" in out and "--train_boxes" in out and "starts from random" in err
+    line = r"Step: 0, lr: 0\.\d{6}, Train Loss: \d+\.\d\d, Softmax Test Accuracy: [\d.]+%, Time/"
+    assert re.search(line, out)
+    assert re.search(
+        r"Best checkpoint: step 1, AP50 .*\nNext:\n  tensorbox evaluate --weights", out
+    )
+    assert load_hypes(run / "hypes.json").data.train_idl.startswith(
+        str(tmp_path.resolve() / "data")
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--hypes", "nowhere.json"], "nowhere.json: no such hypes file"),
+        (["--train_boxes", "nowhere.json"], "nowhere.json"),
+        (["--train_boxes", "broken.json"], "broken.json"),
+        (["--train_boxes", "empty.json"], "no boxes"),
+        (["--train_boxes", "unreadable.json"], "broken.json"),
+        (["--set", "batch_size=two"], "'batch_size' is \"two\""),
+        (["--set", "batch_size"], "KEY=VALUE"),
+        (["--set", "freeze_through=layer9"], "no such end point"),
+        (["--set", "slim_ckpt=nowhere.safetensors"], "nowhere.safetensors"),
+        (["--max_iter", "0"], "greater than 0"),
+        (["--weights", "nowhere"], "no such run folder or checkpoint"),
+        (["--resume", "."], "not a run folder"),
+        (["--logdir", "empty.json/runs"], "cannot write"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_run_folder(
+    words, message, tiny, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    entries = json.loads(tiny.boxes.read_text())
+    (tmp_path / "broken.json").write_text('[{"image_path": "0.png", "rects": [')
+    (tmp_path / "unreadable.json").write_text(
+        json.dumps([entries[0] | {"image_path": "broken.json"}])
+    )
+    image = str(tiny.boxes.parent / "0.png")
+    (tmp_path / "empty.json").write_text(json.dumps([{"image_path": image, "rects": []}]))
+    assert main(["train", "--hypes", str(tiny.hypes), *words]) == 1
+    (error,) = [line for line in capsys.readouterr().err.splitlines() if "Error" in line]
+    assert message in error
+    assert not (tmp_path / "output").exists()
+
+
+@pytest.mark.slow
+def test_a_time_budget_stretches_the_schedule_and_ends_the_run(tiny, tmp_path, monkeypatch):
+    from tensorbox.training.clock import Clock
+    from tensorbox.training.step import Learner
+
+    steps, step = [], Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *given: steps.append(given[3]) or step(*given))
+    monkeypatch.setattr(Clock, "seconds", property(lambda _: 10.0 * len(steps)))
+    run = tiny.train(
+        tmp_path, {"solver.warmup_iter": 0, "solver.learning_rate": 0.01}, max_minutes=5
+    )
+    assert tiny.contents(run).state.step in (29, 30)
+    assert steps[0] == 0.01 and steps[-1] < 0.0003
+
+
+@pytest.mark.slow
+def test_fine_tuning_keeps_the_outputs_of_classes_with_the_same_name(
+    finished_run, tiny, tmp_path, capsys
+):
+    boxes = tiny.write_squares(tmp_path / "new", names=("red", "green"))
+    still = {"solver.learning_rate": 1e-12, "rnn_len": 3, "data.classes": ["red", "green"]}
+    weights = finished_run / "save.ckpt-20.index"
+    run = tensorbox.train(
+        train_boxes=boxes, weights=weights, logdir=tmp_path, max_iter=1, overrides=still
+    )
+    assert "keep their outputs: red. Classes that start anew: green" in capsys.readouterr().out
+    old, new = tiny.contents(finished_run), tiny.contents(run)
+    assert new.state.step == 1
+    for name in ("decoder/head/logits/weights", "decoder/rezoom/logits/weights"):
+        np.testing.assert_allclose(new.tensors[name][:, 0], old.best_value(name)[:, 1], atol=1e-8)
+        assert not np.allclose(new.tensors[name][:, 1], old.best_value(name)[:, 0], atol=1e-5)
+    name = "resnet18/conv1/weights"
+    np.testing.assert_allclose(new.tensors[name], old.best_value(name), atol=1e-8)
+    assert all_values(load_hypes(run / "hypes.json"))["lstm_size"] == 16
+
+
+@pytest.mark.slow
+def test_a_huge_learning_rate_stops_with_the_cure_and_leaves_finite_checkpoints(tiny, tmp_path):
+    keys = {"solver.learning_rate": 1e15, "logging.save_iter": 1}
+    with pytest.raises(TensorBoxError, match=r"diverged at step \d+.*\.png.*solver\.learning_rate"):
+        tiny.train(tmp_path, keys)
+    (run,) = tmp_path.iterdir()
+    assert all(np.isfinite(tensor).all() for tensor in tiny.contents(run).tensors.values())
+
+
+@pytest.mark.slow
+def test_the_profile_names_the_costly_operations(tiny, tmp_path, capsys):
+    assert main(["train", "--hypes", str(tiny.hypes), "--logdir", str(tmp_path), "--profile"]) == 0
+    assert re.search(r"Conv2DBackpropFilter +\d+ +[\d.]+ +\d+%", capsys.readouterr().out)
+    assert list(tmp_path.glob("*/plugins/profile/*/*.xplane.pb"))
