@@ -1,7 +1,9 @@
 """Boxes and captions on images."""
 
 import colorsys
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,6 +30,7 @@ _PALETTE: tuple[Colour, ...] = (
     (165, 90, 255),
     (240, 50, 50),
 )
+_EAST_ASIAN_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "msyh.ttc", "Arial Unicode.ttf")
 _LONGEST_CAPTION = 32
 _MOST_HIDDEN = 0.3  # the share of any box that a caption may cover
 
@@ -96,7 +99,8 @@ def _write_captions(
         return
     pen = ImageDraw.Draw(canvas)
     size = max(11, round(max(canvas.size) / 80))
-    font, height = _font(size), round(1.3 * size)
+    is_east_asian = any(unicodedata.east_asian_width(letter) == "W" for letter in "".join(captions))
+    font, height = _font(size, is_east_asian), round(1.3 * size)
     most_hidden = _MOST_HIDDEN * areas(boxes)
     tags = np.zeros((0, 4))
     for (x1, y1, x2, _), caption, fill in zip(boxes, captions, colours, strict=True):
@@ -119,8 +123,11 @@ def _write_captions(
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def _font(size: int, is_east_asian: bool) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """Matplotlib's DejaVu, found without importing Matplotlib. Pillow's font has only Latin."""
+    for name in _EAST_ASIAN_FONTS if is_east_asian else ():  # which DejaVu lacks
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
     package = find_spec("matplotlib")
     if package and package.origin:
         file = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"

@@ -1,5 +1,6 @@
 """A detector's predictions for a test set."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +15,14 @@ from tensorbox.annotations import (
     used_classes,
     with_classes,
 )
-from tensorbox.console import count, progress_bar, warn
+from tensorbox.console import count, progress_bar, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.holdout import is_held_out
 from tensorbox.hypes.settings import Data
 from tensorbox.images import read_image, read_size
 from tensorbox.inference import Detector
+
+_IMAGES_PER_LINE = 25  # in a log, where there is no progress bar
 
 
 def read_truth(path: str | Path) -> Dataset:
@@ -47,7 +50,7 @@ def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
     return _with_readable_images(truth, data.skip_bad_images)
 
 
-def detect(detector: Detector, truth: Dataset, tile: bool) -> Dataset:
+def detect(detector: Detector, truth: Dataset, tile: bool, quiet: bool = False) -> Dataset:
     """Every box down to the lowest score, for each image of what `truth_for` gave."""
     predicted = []
     with progress_bar("Detecting", len(truth.annotations)) as advance:
@@ -59,7 +62,9 @@ def detect(detector: Detector, truth: Dataset, tile: bool) -> Dataset:
                 replace(image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores)
             )
             advance(done)
-    return Dataset(tuple(predicted), truth.classes, detector.source)
+            if done % _IMAGES_PER_LINE == 0 and not quiet and not sys.stdout.isatty():
+                say(f"Image {done:,} of {len(truth.annotations):,}")
+    return Dataset(tuple(predicted), truth.classes, detector.source.absolute())
 
 
 def _own_test_set(data: Data, model: Path) -> Dataset:

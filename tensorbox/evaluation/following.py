@@ -57,7 +57,8 @@ def follow(
             outputs = Outputs.inside(folder / f"step-{checkpoint.step}", iou_threshold)
             outputs.prepare(truth)
             threshold = detector.threshold if min_conf is None else min_conf
-            result = Result.of(truth, detect(detector, truth, tile), iou_threshold, threshold)
+            found = detect(detector, truth, tile, quiet=True)
+            result = Result.of(truth, found, iou_threshold, threshold)
             outputs.write(
                 result, precision_recall_table(result.diagnosis.comparison, iou_threshold)
             )

@@ -4,6 +4,7 @@ const data = JSON.parse($("data").textContent);
 let view = data.views[0];
 let step = data.thresholds.indexOf(data.min_conf);
 
+const MOST_CURVES = 9;
 const MOST_CONFUSED = 20;
 const ERRORS = {
   missed: {
@@ -51,7 +52,8 @@ function drawControls() {
 
 function drawCharts() {
   const share = (title) => ({ title, from: 0, to: 1 });
-  const curves = data.views.map((each) => ({
+  const largest = [...data.views].sort((a, b) => b.objects - a.objects).slice(0, MOST_CURVES);
+  const curves = [...new Set([view, ...largest])].map((each) => ({
     name: each.name,
     colour: colourOf(each),
     points: each.curve,
@@ -108,7 +110,7 @@ function drawErrors() {
   }
 }
 
-const heading = (name, ...before) => html("th", { title: name }, before, name);
+const heading = (name, ...before) => html("th", { title: name }, before, html("span", {}, name));
 
 function drawClasses() {
   const titles = ["Class", "Objects", "AP50", "AP", "Precision", "Recall", "Count error"];
@@ -147,6 +149,7 @@ function drawConfusion() {
   };
   const cut = worst.length > MOST_CONFUSED && ` These are the ${MOST_CONFUSED} classes with the most errors.`;
   show("confusion-note", "Rows are the truth and columns the predictions.", cut);
+  $("confusion").classList.toggle("many", labels.length > 5);
   show(
     "confusion",
     html("tr", {}, html("th"), labels.map((said) => heading(data.classes[said] ?? "not found"))),

@@ -66,11 +66,11 @@ function chart(lines, xAxis, yAxis, cursor) {
       dot && cy >= top && svg("circle", { cx, cy, r: faint ? 3.5 : 5, style: `fill: ${colour}` }),
     ];
   });
-  const plotArea = svg("svg", { y: top - 6, height: bottom + 4, viewBox: `0 ${top - 6} 352 ${bottom + 4}` }, drawn);
+  const plotArea = svg("svg", { height: bottom + 6 }, drawn.reverse()); // the first line on top
   const label = `${yAxis.title} against ${xAxis.title}`;
   return [
     svg("svg", { class: "chart", viewBox: "0 0 352 274", role: "img", "aria-label": label }, axes, plotArea),
-    lines.length > 1 && html("div", { class: "legend" }, lines.slice(0, 12).map(legendEntry)),
+    lines.length > 1 && html("div", { class: "legend" }, lines.map(legendEntry)),
   ];
 }
 
