@@ -1,11 +1,12 @@
 """Collects what a format's reader finds, and applies the rules that hold for every format."""
 
+import struct
 import unicodedata
-from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ MAX_CLASS_NUMBER = 100_000
 MAX_COORDINATE = 1e7
 
 _LABEL, _IGNORE, _SCORE, _NUMBER, _COLUMNS = range(4, 9)  # a row starts with the four corners
+_ROW = struct.Struct(f"{_COLUMNS}d")  # packed, a million boxes take 64 MB
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +40,7 @@ class Entry:
     size: Size | None = None
     frame: int | None = None
     boxes_lost: bool = False
-    rows: "array[float]" = field(default_factory=lambda: array("d"))
+    rows: bytearray = field(default_factory=bytearray)
 
 
 class Builder:
@@ -46,7 +48,7 @@ class Builder:
         self.source = source
         self.problems: list[Problem] = []
         self.files: dict[Path, None] = {}
-        self.finder = ImageFinder()
+        self._finder = ImageFinder()
         self._read_on = read_on
         self._entries: list[Entry] = []
         self._labels: dict[str, int] = {}  # by the name as written
@@ -89,7 +91,8 @@ class Builder:
 
     def find(self, name: str, file: Path, origin: str, split: str | None) -> Path | None:
         try:
-            return self.finder.find(name, file.parent, split or split_named(file.parts[-2:]))
+            folder, hint = _surroundings(file)
+            return self._finder.find(name, folder, split or hint)
         except BadValue as error:
             self.fail(origin, error, "ambiguous image")
             return None
@@ -126,8 +129,9 @@ class Builder:
             label = ANY_CLASS
         else:
             label = self._labels.setdefault(name or UNNAMED, len(self._labels))
-        entry.rows.extend((*corners, label, ignore, score, number))
-        if len(entry.rows) > MAX_BOXES_PER_IMAGE * _COLUMNS:
+        x1, y1, x2, y2 = corners
+        entry.rows += _ROW.pack(x1, y1, x2, y2, label, ignore, score, number)
+        if len(entry.rows) > MAX_BOXES_PER_IMAGE * _ROW.size:
             limit = f"{MAX_BOXES_PER_IMAGE:,}"
             raise Unreadable(entry.origin, f"more than {limit} boxes in one image. Cut it up.")
 
@@ -139,8 +143,10 @@ class Builder:
         position = {name: index for index, name in enumerate(classes)}
         relabel = np.array([*(position[name] for name in names), ANY_CLASS], np.int32)
 
-        self._release_contested_images()
-        entries = self._merged_entries()
+        entries = self._entries
+        if len({entry.path for entry in entries}) < len(entries):
+            self._release_contested_images()
+            entries = self._merged_entries()
         rows, ends = self._sound_rows(entries)
         boxes, ignore = rows[:, :4].copy(), rows[:, _IGNORE] > 0
         labels = relabel[rows[:, _LABEL].astype(np.intp)]
@@ -192,7 +198,7 @@ class Builder:
             also = f"{entry.path.name} is also at {first.origin}"
             if _contents(first) == _contents(entry):
                 self.warn("repeated image", entry.origin, f"{also}. It is read once.")
-            elif first.file == entry.file and len(first.rows) < MAX_BOXES_PER_IMAGE * _COLUMNS:
+            elif first.file == entry.file and len(first.rows) < MAX_BOXES_PER_IMAGE * _ROW.size:
                 self.warn("repeated image", entry.origin, f"{also}. Their boxes are joined.")
                 first.rows.extend(entry.rows)
             else:
@@ -202,9 +208,9 @@ class Builder:
 
     def _sound_rows(self, entries: list[Entry]) -> tuple[np.ndarray, list[int]]:
         """All boxes in one array, ordered and without the empty ones, and each entry's end."""
-        joined = bytearray().join(entry.rows.tobytes() for entry in entries)
+        joined = bytearray().join(entry.rows for entry in entries)
         rows = np.frombuffer(joined, np.float64).reshape(-1, _COLUMNS)
-        lengths = np.array([len(entry.rows) // _COLUMNS for entry in entries], np.intp)
+        lengths = np.array([len(entry.rows) // _ROW.size for entry in entries], np.intp)
         owners = np.repeat(np.arange(len(entries)), lengths)  # [boxes]
 
         def places(chosen: np.ndarray) -> Iterator[tuple[str, str]]:
@@ -213,7 +219,8 @@ class Builder:
                 yield f"{entries[owners[index]].box_place} {rows[index, _NUMBER]:.0f}", f"({box})"
 
         boxes = rows[:, :4]
-        wild = ~(np.abs(boxes).max(axis=1) <= MAX_COORDINATE)  # NaN too
+        reach = np.abs(boxes).max(axis=1)
+        wild = ~(reach <= MAX_COORDINATE)  # NaN too
         for place, box in places(wild):
             self.fail(place, f"the box {box} is in no image. Mend its numbers or remove it.")
         empty = ~wild & (boxes[:, :2] == boxes[:, 2:]).any(axis=1)
@@ -224,7 +231,7 @@ class Builder:
         for place, box in places(swapped):
             self.warn("inside-out box", place, f"{box} has swapped corners, now put in order.")
         boxes[swapped] = np.sort(boxes[swapped].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-        if sound.any() and np.abs(boxes[sound]).max() < 1.5 and (boxes[sound] % 1).any():
+        if sound.any() and reach[sound].max() < 1.5 and (boxes[sound] % 1).any():
             place, box = next(places(sound))
             message = (
                 f"every box lies within about one pixel, like {box}, so these look like fractions "
@@ -235,6 +242,8 @@ class Builder:
 
     def _with_settled_splits(self, annotations: list[Annotation]) -> tuple[Annotation, ...]:
         """Drop a split that only repeats the training images. One split alone is no split."""
+        if not any(each.split for each in annotations):
+            return tuple(annotations)
         images = defaultdict(set)
         for annotation in annotations:
             images[annotation.split].add((annotation.path, annotation.frame))
@@ -244,9 +253,9 @@ class Builder:
                 self.warn("repeated split", self.source, message)
                 annotations = [each for each in annotations if each.split != split]
                 del images[split]
-        if len(images) == 1 and None not in images:
+        if len(images) == 1:
             return tuple(replace(each, split=None) for each in annotations)
-        if len(images) > 1 and None in images:
+        if None in images:
             assigned = set().union(*(paths for split, paths in images.items() if split))
             annotations = [a for a in annotations if a.split or (a.path, a.frame) not in assigned]
             for each in (each for each in annotations if each.split is None):
@@ -255,12 +264,18 @@ class Builder:
         return tuple(annotations)
 
 
+@lru_cache(maxsize=1)
+def _surroundings(file: Path) -> tuple[Path, str | None]:
+    """A label file's folder, and the split that its name hints at."""
+    return file.parent, split_named(file.parts[-2:])
+
+
 def _tidy(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
-def _contents(entry: Entry) -> list[list[float]]:
-    return sorted(np.reshape(entry.rows, (-1, _COLUMNS))[:, :_NUMBER].tolist())
+def _contents(entry: Entry) -> list[tuple[float, ...]]:
+    return sorted(row[:_NUMBER] for row in _ROW.iter_unpack(entry.rows))
 
 
 def _fit(name: str, path: Path) -> tuple[bool, bool, int]:

@@ -38,10 +38,15 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                 message = f"no image has the id {record.get('image_id')!r}, so it is skipped."
                 builder.warn("stray box", f"{file}, annotation {index}", message)
                 continue
+            if record.get("bbox") == [] and not record.get("segmentation"):
+                message = "it has neither a box nor an outline, and is skipped."
+                builder.warn("empty box", f"{file}, annotation {index}", message)
+                continue
             category = _id(record.get("category_id"))
             if names and category not in names:
                 raise BadValue(f'no category has the id {category!r}. Add it to "categories".')
-            ignore = flag(record.get("iscrowd"), "iscrowd") or flag(record.get("ignore"), "ignore")
+            crowd, marked = record.get("iscrowd"), record.get("ignore")
+            ignore = bool(crowd or marked) and (flag(crowd, "iscrowd") or flag(marked, "ignore"))
             score = record.get("score")
             score = NO_SCORE if score is None else number(score, "score")
             name = names[category] if names else str(category)
@@ -103,9 +108,9 @@ def _id(value: Any) -> int | str:
 
 
 def _corners(record: dict[str, Any]) -> Corners:
-    outlines = None if record.get("bbox") else record.get("segmentation")
-    if not outlines or not isinstance(outlines, list):
-        return corners_of_xywh(record.get("bbox"), "bbox")
+    box, outlines = record.get("bbox"), record.get("segmentation")
+    if box or not outlines or not isinstance(outlines, list):
+        return corners_of_xywh(box, "bbox")
     flat = [v for part in outlines for v in (part if isinstance(part, list) else [part])]
     points = [number(value, "segmentation") for value in flat]
     if len(points) < 4:

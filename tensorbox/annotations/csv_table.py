@@ -36,6 +36,8 @@ _SPELLINGS = {
     "ymin": "ymin y1 top miny ytl bboxymin bboxy1 bboxtop",
     "xmax": "xmax x2 right maxx xbr bboxxmax bboxx2",
     "ymax": "ymax y2 bottom maxy ybr bboxymax bboxy2",
+    "x0": "x0",
+    "y0": "y0",
     "x": "bboxx boxx x",
     "y": "bboxy boxy y",
     "cx": "xcenter xcentre centerx centrex cx xc",
@@ -51,6 +53,7 @@ _SPELLINGS = {
 }
 _LAYOUTS = (
     ("xmin", "ymin", "xmax", "ymax"),
+    ("x0", "y0", "xmin", "ymin"),  # the last two are headed x1 and y1
     ("x", "y", "w", "h"),
     ("xmin", "ymin", "w", "h"),
     ("cx", "cy", "w", "h"),
@@ -120,8 +123,8 @@ def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
             columns = _named_columns(header)
             return columns, _data([row for row in rows[at:] if row[1] != header], columns["image"])
     cure = "Start the table with a header such as filename,class,xmin,ymin,xmax,ymax."
-    at = next((i for i, row in enumerate(rows) if sum(map(is_number, row[1])) >= 4), None)
-    columns = {} if at is None else _guessed_columns(rows[at][1])
+    at = next((i for i, row in enumerate(rows) if sum(map(is_number, row[1])) >= 4), -1)
+    columns = _guessed_columns(rows[at][1]) if at >= 0 else {}
     # A full row above the first box is a header with names that mean nothing here.
     if not columns or any(len(c) >= len(columns) and all(c) for _, c in rows[:at]):
         raise Unreadable(file, f"cannot tell which columns hold the image and the box. {cure}")

@@ -108,8 +108,9 @@ def guessed_code_page(path: Path) -> str | None:
 
 
 def _decode_without_guessing(data: bytes | bytearray) -> str | None:
-    with suppress(UnicodeError):
-        return data.decode(json.detect_encoding(bytes(data[:4]))).lstrip("\ufeff")
+    for encoding in (json.detect_encoding(bytes(data[:4])), "utf-8"):
+        with suppress(UnicodeError):
+            return data.decode(encoding).lstrip("\ufeff")
     if declared := re.match(rb"\s*<\?xml[^>]*encoding=[\"']([\w-]+)", data):
         with suppress(UnicodeError, LookupError):
             return data.decode(declared[1].decode())
@@ -130,7 +131,8 @@ def _likely_code_page(data: bytes | bytearray) -> str:
     # Latin words hold few accents, which is too little for statistics to tell code pages apart.
     if sum(bool(re.search(rb"[\x80-\xff]{3}", word)) for word in words) * 10 < len(words):
         return "cp1252"
-    fits = from_bytes(b" ".join(words), cp_isolation=_CODE_PAGES)
+    matches = from_bytes(b" ".join(words), cp_isolation=_CODE_PAGES)
+    fits = [fit for fit in matches if fit.encoding in _CODE_PAGES]
     ranks = [(fit.chaos, -fit.coherence, _CODE_PAGES.index(fit.encoding)) for fit in fits]
     return _CODE_PAGES[min(ranks)[-1] if ranks else 0]
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.files import read_text
-from tensorbox.annotations.problems import Unreadable
 from tensorbox.images import walk_files
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[{}]|[^\s{}:,;'"#]+""")
@@ -18,7 +17,9 @@ def label_map_near(labels: Path, builder: Builder) -> dict[int, str]:
         maps = [names for file in files if (names := _read(file))]
         if any(names != maps[0] for names in maps):
             listed = ", ".join(file.name for file in files)
-            raise Unreadable(folder, f"its label maps disagree: {listed}. Keep one there.")
+            message = f"{listed} disagree, so none is used. Keep one of them there."
+            builder.warn("ambiguous label map", folder, message)
+            return {}
         if maps:
             builder.files.update(dict.fromkeys(files))
             return maps[0]

@@ -24,7 +24,7 @@ _SEARCH_FILES = (
 
 def fold(name: str) -> str:
     """A name without what differs between systems: letter case and composed accents."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
 def stem_of(name: str) -> str:
@@ -47,10 +47,14 @@ def shared_tail(parts: list[str], path: Path) -> int:
 
 def as_written(name: str, folder: Path) -> Path:
     """Where a name points if it is taken at its word."""
+    return Path(_joined(name, folder))
+
+
+def _joined(name: str, folder: Path) -> str:
     name = name.replace("\\", "/")
-    if os.name != "nt" and re.match(r"[A-Za-z]:/", name):
+    if os.name != "nt" and name[1:3] == ":/":  # a Windows drive
         name = f"/{name}"
-    return Path(os.path.normpath(folder / name))
+    return os.path.normpath(os.path.join(folder, name))  # noqa: PTH118 (a Path is slower)
 
 
 def relative_name(path: Path, folder: Path) -> str:
@@ -70,21 +74,20 @@ class ImageFinder:
 
     def find(self, name: str, folder: Path, split: str | None = None) -> Path | None:
         """The image that labels in `folder` call `name`. Raises BadValue if two fit as well."""
-        direct = as_written(name, folder)
-        if os.path.isfile(direct):  # noqa: PTH113 (Path.is_file raises on overlong names)
-            return direct
+        if os.path.isfile(direct := _joined(name, folder)):  # noqa: PTH113
+            return Path(direct)
         if "://" in name or re.search("%[0-9A-F]{2}", name):
             name = unquote(name.partition("?")[0] if "://" in name else name)
         if not (parts := parts_of(name)):
             return None
         if len(parts) > 1:  # relative to where some script was run
-            for base in folder.parents[:3]:
-                if os.path.isfile(path := os.path.join(base, *parts)):  # noqa: PTH113, PTH118
+            for up in ("../", "../../", "../../../"):
+                if os.path.isfile(path := _joined(up + "/".join(parts), folder)):  # noqa: PTH113
                     return Path(path)
         stem = stem_of(parts[-1])
         for roots in self._search_areas(folder):
-            if found := {path for root in roots for path in self._index(root).get(stem, ())}:
-                return _best(sorted(found), parts, folder, split)
+            if found := [path for root in roots for path in self._index(root).get(stem, ())]:
+                return _best(found, parts, folder, split)
         return None
 
     def _search_areas(self, folder: Path) -> list[list[Path]]:
@@ -101,7 +104,7 @@ class ImageFinder:
         if root not in self._indexes:
             index = self._indexes[root] = defaultdict(list)
             for path in islice(walk_files(root, _SEARCH_DEPTH), _SEARCH_FILES):
-                if path.suffix.lower() in IMAGE_SUFFIXES or not path.suffix:
+                if (suffix := path.suffix.lower()) in IMAGE_SUFFIXES or not suffix:
                     index[stem_of(path.name)].append(path)
         return self._indexes[root]
 

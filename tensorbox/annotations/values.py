@@ -83,11 +83,15 @@ def corners(values: Sequence[Any], names: Sequence[str], decimal_mark: str = "")
 
 
 def corners_of_xywh(box: Any, what: str, decimal_mark: str = "") -> Corners:
-    if not isinstance(box, list | tuple) or len(box) != 4:
+    if type(box) is not list or len(box) != 4:
         raise BadValue(f"{what} is {reprlib.repr(box)}. It must be [x, y, width, height].")
     x, y, width, height = box
-    if not type(x) is type(y) is type(width) is type(height) is float:  # else no need to convert
-        x, y, width, height = [number(value, what, decimal_mark) for value in box]
+    try:  # a million boxes pass through here, and nearly all are plain numbers already
+        is_plain = abs(x) + abs(y) + abs(width) + abs(height) < 1e9
+    except (TypeError, OverflowError):
+        is_plain = False
+    if not is_plain:
+        x, y, width, height = (number(value, what, decimal_mark) for value in box)
     return x, y, x + width, y + height
 
 

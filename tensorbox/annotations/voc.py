@@ -35,23 +35,25 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     entry = builder.image(name, file, str(file), f"{file}, object", split, size, path)
     objects = [*root.iterfind("object"), *root.iterfind("objects/object")]
     for position, element in enumerate(objects, start=1):
+        if len(element) == 0 or (element.findtext("deleted") or "").strip() == "1":
+            continue
         with builder.at(f"{entry.box_place} {position}"):
-            score = (element.findtext("score") or element.findtext("confidence") or "").strip()
-            builder.box(
-                entry,
-                position,
-                _corners(element),
-                (element.findtext("name") or "").strip(),
-                flag(element.findtext("difficult"), "<difficult>"),
-                number(score, "<score>") if score else NO_SCORE,
-            )
+            text = (element.findtext("score") or element.findtext("confidence") or "").strip()
+            score = number(text, "<score>") if text else NO_SCORE
+            label = (element.findtext("name") or "").strip()
+            difficult = flag(element.findtext("difficult"), "<difficult>")
+            for box in _boxes(element) or [_polygon_bounds(element)]:
+                builder.box(entry, position, box, label, difficult, score)
 
 
-def _corners(element: Element) -> Corners:
-    box, polygon = element.find("bndbox"), element.find("polygon")
-    if box is not None:
-        return corners([box.findtext(tag) for tag in _CORNERS], [f"<{tag}>" for tag in _CORNERS])
-    points = [] if polygon is None else list(polygon.iter())
+def _boxes(element: Element) -> list[Corners]:
+    """Some tools put all boxes of a class in one object. Those of its <part>s are not its own."""
+    tags = [f"<{tag}>" for tag in _CORNERS]
+    return [corners(list(map(box.findtext, _CORNERS)), tags) for box in element.iterfind("bndbox")]
+
+
+def _polygon_bounds(element: Element) -> Corners:
+    points = element.findall("polygon//*")
     xs, ys = (
         [
             number(point.text, f"<{axis}>")

@@ -104,7 +104,7 @@ def _locate(written: str, root: str, folder: Path) -> Path | None:
     whole = [*above, *parts][-20:]
     for start in range(len(whole)):
         tail = whole[start:]
-        if split_named(tail) != split_named(parts) and split_named(parts):
+        if split_named(parts[-2:]) not in (None, split_named(tail[-2:])):
             break  # 'images' is not 'valid/images'
         for base in (folder, *folder.parents[: 2 if len(tail) > 1 else 0]):
             if found := child(base, *tail):

@@ -129,6 +129,7 @@ def test_windows_code_pages(tree, capsys, encoding, name):
         "a.jpg;cat;10,5;20;1.050,5;60\n;;;;;\nTotal;;;;;",
         "sep=;\nimage;x;y;width;height;class\na.jpg;10,5;20;1040;40;cat",
         "\timage_id\twidth\theight\tbbox\tlabel\n0\ta.jpg\t2000\t99\t[10.5, 20, 1040, 40]\tcat",
+        "image,x0,y0,x1,y1,label\na.jpg,10.5,20,1050.5,60,cat",
         "path,x_center,y_center,w,h,name\na.jpg,530.5,40,1040,40,cat",
         'a.jpg,10.5,20,"1,050.5",60,cat',
         "a.jpg,2000,100,cat,10.5,20,1050.5,60",
@@ -152,6 +153,18 @@ def test_idl_tolerates_what_broke_the_original(tree, contents):
     }
     assert [each.scores.tolist() for each in dataset.annotations] == [[0.5], [0.75], [-1]]
     assert [each.frame for each in dataset.annotations] == [None, None, 3]
+
+
+def test_voc_objects_of_other_tools(tree, contents):
+    box = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>3</xmax><ymax>4</ymax></bndbox>"
+    outline = "<polygon><pt><x>5</x><y>9</y></pt><pt><x>7</x><y>6</y></pt></polygon>"
+    objects = ["", f"<name>a</name>{box}{box}", f"<deleted>1</deleted>{box}"]
+    objects += [f"<name>b</name><difficult>1</difficult><part>{box}</part>{outline}"]
+    text = "".join(f"<Object>{each}</Object>" for each in objects)
+    dataset = read_dataset(tree({"a.XML": f"<Annotation>{text}</Annotation>"}))
+    assert contents(dataset) == {
+        "a.jpg": [("a", 1, 2, 3, 4), ("a", 1, 2, 3, 4), ("~b", 5, 6, 7, 9)]
+    }
 
 
 def test_mot_sequence(tree, contents):
