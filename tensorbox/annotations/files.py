@@ -19,6 +19,7 @@ import google_crc32c
 from defusedxml import DefusedXmlException, ElementTree
 
 from tensorbox.annotations.problems import Unreadable
+from tensorbox.errors import TensorBoxError
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_XML_DEPTH = 100
@@ -203,6 +204,8 @@ def child(folder: Path, *names: str) -> Path | None:
 @contextmanager
 def writing(out: Path) -> Iterator[IO[str]]:
     """Write UTF-8 text, compressed as the name says. `out` appears complete or not at all."""
+    if out.exists() and not out.is_file():  # replacing a device or a pipe would destroy it
+        raise TensorBoxError(f"{out} is not an ordinary file. Name a file to write.")
     out.parent.mkdir(parents=True, exist_ok=True)
     partial = out.with_name(f".{uuid.uuid4().hex}.partial")
     opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(out.suffix.lower(), open)
