@@ -11,7 +11,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.settings import Solver
 from tensorbox.runtime import native_stderr_hidden, tf
 from tensorbox.training.launch import Task
-from tensorbox.training.watchdog import Watchdog
+from tensorbox.training.watchdog import Watchdog, meet
 
 _CONNECTION_ERRORS = (
     tf.errors.AbortedError,
@@ -78,13 +78,13 @@ def joined(task: Task, solver: Solver) -> Iterator[Cluster]:
         yield Cluster(tf.distribute.MirroredStrategy(devices) if several else None)
         return
 
-    with Watchdog(task, solver.worker_wait) as watchdog:
-        strategy = _multi_worker_strategy(task)
-        watchdog.cure = "Then start all workers again, with --resume if there is a checkpoint."
+    meet(task, solver.worker_wait)
+    strategy = _multi_worker_strategy(task)
+    with Watchdog(task) as watchdog:
         try:
             yield Cluster(strategy, task)
         except _CONNECTION_ERRORS as error:
-            raise TensorBoxError(watchdog.lost()) from error
+            raise TensorBoxError(watchdog.explain()) from error
 
 
 def _multi_worker_strategy(task: Task) -> tf.distribute.Strategy:

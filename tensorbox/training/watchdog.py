@@ -1,15 +1,76 @@
-"""Ends a worker that would otherwise wait for ever for another one."""
+"""Keeps a worker from waiting for ever for another that never arrives, or dies."""
 
 import os
 import socket
 import sys
 import threading
 import time
+from contextlib import ExitStack, suppress
 from typing import Self
 
+from tensorbox.errors import TensorBoxError
 from tensorbox.training.launch import Task
 
-_SILENCE_SECONDS = 15  # a port that has been closed or unreachable this long is dead
+_GO = b"go"
+_MOST_FAILURES = 12  # in a row, of one to three seconds each, before a worker counts as dead
+
+
+def meet(task: Task, patience: float) -> None:
+    """Return once every worker is here. TensorFlow would wait an hour, deaf to Ctrl-C.
+
+    The others report on the chief's port, which is free again before TensorFlow takes it.
+    """
+    deadline = time.monotonic() + patience
+    host, port = _host_and_port(task, task.index)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        server = socket.create_server(("", port), family=family)
+    except OSError as error:
+        raise TensorBoxError(
+            f"worker {task.index} cannot listen at {task.addresses[task.index]} ({error.strerror})."
+            " Choose a free port, and start each task once."
+        ) from error
+    with server:
+        missing = (
+            _await_workers(server, task, deadline) if task.is_chief else _report(task, deadline)
+        )
+    if missing is not None:
+        raise TensorBoxError(
+            f"worker {missing} ({task.addresses[missing]}) did not arrive within {patience:g} s. "
+            "Check that all workers started and can be reached, or raise solver.worker_wait."
+        )
+
+
+def _await_workers(server: socket.socket, task: Task, deadline: float) -> int | None:
+    missing, arrived = set(range(1, len(task.addresses))), []
+    server.settimeout(0.5)
+    with ExitStack() as connections:
+        while missing and time.monotonic() < deadline:
+            with suppress(OSError, ValueError, KeyError):  # nobody yet, or a stranger
+                connection = connections.enter_context(server.accept()[0])
+                connection.settimeout(2)
+                missing.remove(int(connection.recv(16)))
+                arrived.append(connection)
+        server.close()
+        for connection in [] if missing else arrived:
+            with suppress(OSError):
+                connection.sendall(_GO)
+    return min(missing, default=None)
+
+
+def _report(task: Task, deadline: float) -> int | None:
+    while time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(_host_and_port(task, 0), 2) as chief:
+            chief.sendall(str(task.index).encode())
+            chief.settimeout(max(deadline - time.monotonic(), 1))
+            return None if chief.recv(len(_GO)) == _GO else 0
+        time.sleep(0.2)
+    return 0
+
+
+def _host_and_port(task: Task, worker: int) -> tuple[str, int]:
+    host, _, port = task.addresses[worker].rpartition(":")
+    return host.strip("[]"), int(port)
 
 
 class Watchdog:
@@ -18,12 +79,10 @@ class Watchdog:
     A collective operation cannot be interrupted, so this exits the process from its own thread.
     """
 
-    def __init__(self, task: Task, arrival_seconds: float) -> None:
-        self._task, self._arrival_seconds = task, arrival_seconds
-        self._watched = range(1, len(task.addresses)) if task.is_chief else range(1)
+    def __init__(self, task: Task) -> None:
+        self._task = task
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
-        self.cure = "Start all workers again."
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -33,36 +92,27 @@ class Watchdog:
         self._done.set()
         self._thread.join()
 
-    def lost(self) -> str:
-        """The message for a connection that has failed."""
-        silent = (n for n in range(len(self._task.addresses)) if not self._answers(n))
-        return self._message(next(silent, None), "has stopped or cannot be reached")
+    def explain(self) -> str:
+        """What to say when the connection to some worker has failed."""
+        silent = next((n for n in range(len(self._task.addresses)) if not self._answers(n)), None)
+        who = "a worker" if silent is None else f"worker {silent} ({self._task.addresses[silent]})"
+        return (
+            f"{who} has stopped or cannot be reached. Look at its output for the cause. Then start "
+            "the workers again with --resume and the run folder."
+        )
 
     def _watch(self) -> None:
-        start, last_heard = time.monotonic(), dict[int, float]()
+        watched = range(1, len(self._task.addresses)) if self._task.is_chief else range(1)
+        failures = 0
         while not self._done.wait(1):
-            for worker in self._watched:
-                if self._answers(worker):
-                    last_heard[worker] = time.monotonic()
-                elif worker in last_heard:
-                    if time.monotonic() - last_heard[worker] > _SILENCE_SECONDS:
-                        self._exit(self._message(worker, "has stopped or cannot be reached"))
-                elif time.monotonic() - start > self._arrival_seconds:
-                    late = f"did not arrive within {self._arrival_seconds:g} s (solver.worker_wait)"
-                    self._exit(self._message(worker, late))
+            failures = 0 if all(map(self._answers, watched)) else failures + 1
+            if failures > _MOST_FAILURES:
+                print(f"Error: {self.explain()}", file=sys.stderr, flush=True)
+                os._exit(1)
 
     def _answers(self, worker: int) -> bool:
-        host, _, port = self._task.addresses[worker].rpartition(":")
         try:
-            socket.create_connection((host.strip("[]"), int(port)), timeout=2).close()
+            socket.create_connection(_host_and_port(self._task, worker), timeout=2).close()
         except OSError:
             return False
         return True
-
-    def _message(self, worker: int | None, what: str) -> str:
-        who = "a worker" if worker is None else f"worker {worker} ({self._task.addresses[worker]})"
-        return f"{who} {what}. Look at its output for the cause. {self.cure}"
-
-    def _exit(self, message: str) -> None:
-        print(f"Error: {message}", file=sys.stderr, flush=True)
-        os._exit(1)
