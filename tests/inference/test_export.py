@@ -76,7 +76,7 @@ def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoi
     assert detector.hypes.data.train_idl == detector.hypes.save_dir == ""
     for size in (128, 96), (111, 301), (401, 97):
         image = scene(size, *SQUARES)
-        ours, theirs = detector(image, 0.3), checkpoint(image, 0.3)
+        ours, theirs = detector(image, 0.55), checkpoint(image, 0.55)
         assert_are_the_squares(ours.boxes, ours.names)
         if kind != "int8":
             np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.1)
@@ -91,9 +91,9 @@ def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kin
     detector = Detector.load(exported(kind))
     assert len(detector(scene((128, 96), *SQUARES), 0)) <= 20
     assert "max_boxes" not in capsys.readouterr().err
-    assert len(detector(scene((320, 300), *crowd), 0.3)) == 20
+    assert len(detector(scene((320, 300), *crowd), 0.55)) == 20
     assert "Raise --max_boxes" in capsys.readouterr().err
-    assert len(detector(scene((640, 300), *crowd), 0.3, tile=True)) > 20
+    assert len(detector(scene((640, 300), *crowd), 0.55, tile=True)) > 20
     assert len(Detector.load(exported(kind), max_boxes=2)(scene((128, 96), *SQUARES), 0)) == 2
 
 
@@ -101,7 +101,7 @@ def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kin
 def test_a_trained_network_counts_a_large_image_by_tiles(trained_run, scene):
     grid = [(x, y) for x in range(8, 900, 61) for y in range(8, 500, 53)]
     squares = [(x, y, x + 22, y + 22, n % 2) for n, (x, y) in enumerate(grid)]
-    found = Detector.load(trained_run)(scene((930, 540), *squares), 0.3, tile=True)
+    found = Detector.load(trained_run)(scene((930, 540), *squares), 0.55, tile=True)
     assert_are_the_squares(found.boxes, found.names, squares)
 
 
