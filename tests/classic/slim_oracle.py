@@ -5,6 +5,7 @@ statistics (`batch:<end point>`) and under the moving ones (`moving:<end point>`
 It needs Keras 2, and so a process of its own.
 """
 
+import gc
 import importlib
 import math
 import os
@@ -22,17 +23,17 @@ from tf_slim.nets import inception_v1, inception_v2, resnet_v1, resnet_v2  # noq
 
 
 def inception(base, arg_scope):
-    def build(x, training):
+    def build(x, name, training):
         with slim.arg_scope(arg_scope()), slim.arg_scope([slim.batch_norm], is_training=training):
-            return base(x)[1]
+            return base(x, scope=name)[1]
 
     return build
 
 
 def resnet(network):
-    def build(x, training):
+    def build(x, name, training):
         with slim.arg_scope(resnet_v1.resnet_arg_scope()):
-            return network(x, is_training=training, global_pool=False)[1]
+            return network(x, is_training=training, global_pool=False, scope=name)[1]
 
     return build
 
@@ -75,7 +76,7 @@ def record(name, images, folder):
     random, maps = np.random.default_rng(0), {}
     for statistics, x in {"batch": images - 117, "moving": preprocess(images)}.items():
         with tf.variable_scope("", reuse=tf.AUTO_REUSE, use_resource=False):
-            end_points = build(tf.constant(x), training=statistics == "batch")
+            end_points = build(tf.constant(x), name, training=statistics == "batch")
         maps |= {f"{statistics}:{key}": value for key, value in end_points.items()}
 
     variables = tf.global_variables()
@@ -91,6 +92,7 @@ def record(name, images, folder):
 
 
 if __name__ == "__main__":
+    gc.disable()  # collecting among the graphs' many objects takes much of the time
     # One side is odd and one even, which tells the kinds of padding apart.
     images = np.random.default_rng(0).uniform(0, 255, (2, 75, 96, 3)).astype(np.float32)
     for name in NETWORKS:

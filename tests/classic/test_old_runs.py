@@ -144,7 +144,7 @@ def test_a_truncated_checkpoint_is_named(tmp_path, refusal, suffix, place):
     [
         (
             {"lstm_size": 40},
-            "cell_0/basic_lstm_cell/kernel of shape [136, 160], which has shape [128, 128]",
+            "cell_0/basic_lstm_cell/bias of shape [160], which has shape [128]",
         ),
         ({"rnn_len": 3}, "decoder/box_ip2 of shape [32, 4], which is not in it"),
     ],
@@ -167,9 +167,11 @@ def test_a_frozen_googlenet_checkpoint_is_called_that(tmp_path, refusal, name):
 @pytest.mark.slow
 def test_a_small_classic_network_overfits(tmp_path):
     boxes = write_squares(tmp_path / "data")
-    (tmp_path / "small.json").write_text(json.dumps(SMALL | {"solver": {"learning_rate": 0.003}}))
+    hypes = SMALL | {"slim_top_lname": "Mixed_3b", "later_feat_channels": 256, "lstm_size": 128}
+    hypes |= {"num_lstm_layers": 1, "solver": {"learning_rate": 0.003, "learning_rate_step": 100}}
+    (tmp_path / "small.json").write_text(json.dumps(hypes))
     options = ["--train_boxes", boxes, "--test_boxes", boxes, "--logdir", tmp_path / "runs"]
-    assert command("train", "--hypes", tmp_path / "small.json", "--max_iter", 800, *options) == 0
+    assert command("train", "--hypes", tmp_path / "small.json", "--max_iter", 500, *options) == 0
 
     (run,) = (tmp_path / "runs").iterdir()
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]

@@ -34,12 +34,16 @@ def _max_of_neighbours(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], t
         batch, rows, columns, channels = dimensions(x)
         padding = [[0, 0], [_MARGIN, _MARGIN], [_MARGIN, _MARGIN], [0, 0]]
         line = columns + 2 * _MARGIN
-        padded = tf.pad(x, padding, constant_values=x.dtype.min)
+        with tf.control_dependencies([upstream]):  # or they are made early, and fill the memory
+            padded, largest = (
+                tf.pad(x, padding, constant_values=x.dtype.min),
+                tf.pad(pooled, padding),
+            )
         across = tf.nn.max_pool2d(padded, [1, 3], 1, "SAME")
         # With all pixels in one list, any shift is a slice of the first axis, which is no copy.
         pixels, across, largest, flow = (
             tf.reshape(grid, [-1, channels])
-            for grid in (padded, across, tf.pad(pooled, padding), tf.pad(upstream, padding))
+            for grid in (padded, across, largest, tf.pad(upstream, padding))
         )
         flow = _to_first_largest(flow, across, largest, step=line)
         flow = _to_first_largest(flow, pixels, across, step=1)
