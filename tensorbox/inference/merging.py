@@ -7,6 +7,7 @@ import numpy as np
 from tensorbox import boxes as geometry
 
 LEAST_SCORE = 0.001
+FAINT = 0.1  # candidates below this score are thinned out before stitching
 # A rival's likeness is its IoU times this power of its score. By IoU alone, a cell's faint echo of
 # an object could be cancelled in place of its confident copy, which would stay as a duplicate.
 SCORE_WEIGHT = 0.25
@@ -43,7 +44,19 @@ def stitch(
     cell, step, label = np.nonzero(sound & (scores >= LEAST_SCORE))
     found = Found(boxes[cell, step], scores[cell, step, label], label)
     best = np.argsort(-found.scores, kind="stable")[: candidate_limit(max_boxes)]
+    best = best[(found.scores[best] >= FAINT) | _leads_its_patch(found.take(best))]
     return merge(found.take(best), cell[best], tau, average).take(slice(max_boxes))
+
+
+def _leads_its_patch(found: Found) -> np.ndarray:
+    octave = np.floor(np.log2(geometry.sizes(found.boxes).sum(axis=1) + 1))
+    patch = np.floor(geometry.centres(found.boxes) / (2 ** octave[:, None] / 4))
+    key = np.column_stack([found.labels, octave, patch]).astype(np.int64) @ 2 ** np.array(
+        [42, 28, 14, 0]
+    )
+    leads = np.zeros(len(key), bool)
+    leads[np.unique(key, return_index=True)[1]] = True
+    return leads
 
 
 def merge(found: Found, sources: np.ndarray, tau: float, average: bool) -> Found:

@@ -6,10 +6,13 @@ above `tau`, the one most like it. So two objects that one cell tells apart both
 much they overlap. `merging.stitch` is the same rule as a plain loop.
 
 A graph loop with one turn for each box is slow. Here the overlapping pairs are listed first, and
-all decisions are then revised together until none changes, which takes a few turns.
+all decisions are then revised together until none changes, which takes a few turns. Most
+candidates are faint and lie in heaps, so of those only the best in each small patch takes part.
 """
 
-from tensorbox.inference.merging import LEAST_SCORE, SCORE_WEIGHT, candidate_limit
+import math
+
+from tensorbox.inference.merging import FAINT, LEAST_SCORE, SCORE_WEIGHT, candidate_limit
 from tensorbox.runtime import tf
 
 
@@ -28,10 +31,16 @@ def stitch(
     index = _true_at(tf.reshape(sound & (scores >= LEAST_SCORE), [-1]))
     count = tf.minimum(tf.size(index), candidate_limit(max_boxes))
     scores, order = tf.math.top_k(tf.gather(flat_scores, index), count)
-    index = tf.gather(index, order)  # from here on, a candidate is known by its rank
+    index = tf.gather(index, order)
     slot = index // classes
     cell, labels = slot // rnn_len, index - slot * classes
     boxes = tf.gather(tf.reshape(boxes, [-1, 4]), slot)
+
+    worthy = _true_at((scores >= FAINT) | _leads_its_patch(boxes, labels))
+    index, cell, labels, boxes, scores = (
+        tf.gather(x, worthy) for x in (index, cell, labels, boxes, scores)
+    )
+    count = tf.size(worthy)  # from here on, a candidate is known by its rank
 
     # The candidates of each one's cell and class; `count` stands for a slot that has none.
     rank = tf.range(count)
@@ -55,6 +64,18 @@ def stitch(
             pull / tf.gather(tf.math.unsorted_segment_sum(scores, owner, count), kept)[:, None]
         )
     return result, tf.gather(scores, kept), tf.gather(labels, kept)
+
+
+def _leads_its_patch(boxes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Whether a box is the first of its class and octave of size in a patch about half as wide."""
+    x1, y1, x2, y2 = tf.unstack(boxes, 4, axis=1)
+    octave = tf.floor(tf.math.log(x2 - x1 + y2 - y1 + 1) / math.log(2))
+    side = 2**octave / 4
+    key = tf.cast(labels, tf.int64)
+    for part in (octave, tf.floor((x1 + x2) / 2 / side), tf.floor((y1 + y2) / 2 / side)):
+        key = key * 2**14 + tf.cast(part, tf.int64)
+    patch, rank = tf.unique(key).idx, tf.range(tf.size(key))
+    return tf.equal(tf.gather(tf.math.unsorted_segment_min(rank, patch, tf.size(key)), patch), rank)
 
 
 def _settle(
