@@ -11,7 +11,9 @@ from tensorbox.annotations.exporting import Box, boxes_of
 from tensorbox.annotations.files import parse_json, read_text, writing
 from tensorbox.annotations.locating import relative_name
 from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.values import corners, flag, number, text_of
+from tensorbox.annotations.values import corners, flag, number, stated_size, text_of
+from tensorbox.errors import TensorBoxError
+from tensorbox.images import read_size
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 
@@ -32,6 +34,8 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                 raise BadValue('"rects" must be a list of boxes; [] if the image has none.')
             name = text_of(record["image_path"], "image_path")
             entry = builder.image(name, file, origin, f"{origin} ({name}), box", split)
+            if isinstance(size := record.get("unrotated_size"), list) and len(size) == 2:
+                entry.size = stated_size(*size)
             for position, rect in enumerate(rects or (), start=1):
                 try:
                     _read_rect(rect, position, entry, builder)
@@ -77,9 +81,22 @@ def write_tensorbox_json(
     with writing(Path(out)) as file:
         file.write("[")
         for index, annotation in enumerate(annotations):
-            record = {
+            record: dict[str, Any] = {
                 "image_path": relative_name(annotation.path, folder),
                 "rects": [rect(box) for box in boxes_of(annotation)],
             }
+            if _drawn_unrotated(annotation):
+                record["unrotated_size"] = annotation.size
             file.write((",\n" if index else "\n") + json.dumps(record))
         file.write("\n]\n")
+
+
+def _drawn_unrotated(annotation: Annotation) -> bool:
+    """Whether only the stated size shows that the boxes ignore the image's EXIF rotation."""
+    try:
+        return bool(annotation.size) and (
+            read_size(annotation.path) != annotation.size
+            and read_size(annotation.path, annotation.size) == annotation.size
+        )
+    except TensorBoxError:
+        return False

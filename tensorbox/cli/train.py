@@ -38,12 +38,12 @@ def run(options: argparse.Namespace) -> int:
     from tensorbox.training.request import Request
     from tensorbox.training.signals import Interrupted
 
-    arguments = dict(vars(options), started=started)
-    del arguments["command"]
+    arguments = vars(options) | {"started": started}
+    del arguments["command"], arguments["set"]
     if options.workers < 1:
         raise TensorBoxError(f"--workers is {options.workers}, but it should be 1 or more.")
     try:
-        carry_out(Request.of(parse_assignments(arguments.pop("set")), **arguments))
+        carry_out(Request.of(parse_assignments(options.set), **arguments))
     except Interrupted as interruption:
         return interruption.exit_status
     return 0

@@ -55,7 +55,7 @@ def all_values(hypes: Hypes) -> dict[str, Any]:
 
 
 def describe_keys() -> dict[str, FieldInfo]:
-    fields = {}
+    fields: dict[str, FieldInfo] = {}
     for name, field in Hypes.model_fields.items():
         if isinstance(field.default, Section):
             inner = type(field.default).model_fields

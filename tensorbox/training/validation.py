@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorbox import boxes as geometry
 from tensorbox.annotations import Annotation, Dataset
 from tensorbox.drawing import draw_boxes
 from tensorbox.errors import TensorBoxError
@@ -17,6 +16,8 @@ from tensorbox.feed.queues import Batch
 from tensorbox.feed.samples import ViewCache
 from tensorbox.hypes import Hypes
 from tensorbox.images import read_size
+from tensorbox.inference.engines.base import from_network
+from tensorbox.inference.merging import Found
 from tensorbox.inference.stitching import stitch
 from tensorbox.model.geometry import corners
 from tensorbox.model.network import Network
@@ -97,9 +98,9 @@ class Validator:
 
     def predict(self, annotation: Annotation) -> Annotation:
         image = self._cache[annotation].image
-        boxes, scores, labels = (each.numpy() for each in self._stitch(self._forward(image[None])))
-        width, height = read_size(annotation.path, annotation.size)
-        boxes = geometry.scaled(boxes, width / image.shape[1], height / image.shape[0])
+        found = Found(*(each.numpy() for each in self._stitch(self._forward(image[None]))))
+        seen, size = (image.shape[1], image.shape[0]), read_size(annotation.path, annotation.size)
+        (boxes, scores, labels), _ = from_network(found, seen, size, self._hypes)
         return Annotation(annotation.path, boxes, labels, np.zeros(len(boxes), bool), scores)
 
     def _outputs(self, images: tf.Tensor) -> Outputs:

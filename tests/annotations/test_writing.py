@@ -22,6 +22,7 @@ from tensorbox.annotations import (
     write_tensorbox_json,
 )
 from tensorbox.cli import main
+from tensorbox.images import read_image
 
 NAMES = st.text("abcXYé猫=+-@',;&<# 1", min_size=1, max_size=5).filter(
     lambda s: s == " ".join(s.split())
@@ -201,3 +202,15 @@ def test_convert_does_not_import_tensorflow(table):
     code += "sys.exit(c.main(sys.argv[1:]) or 'tensorflow' in sys.modules)"
     command = [sys.executable, "-c", code, "convert", table, table.with_name("out.json")]
     assert subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode == 0
+
+
+def test_boxes_drawn_on_an_unrotated_image_stay_so_through_tensorbox_json(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # a quarter turn
+    Image.new("RGB", (40, 20)).save(tmp_path / "a.jpg", exif=exif)
+    box = np.array([[30.0, 2, 38, 9]]), np.zeros(1, np.int32), np.zeros(1, bool)
+    for stated, shape in (((40, 20), (20, 40, 3)), ((20, 40), (40, 20, 3))):
+        annotation = Annotation(tmp_path / "a.jpg", *box, size=stated)
+        write_dataset(Dataset((annotation,), ("a",), tmp_path / "in"), tmp_path / "out.json")
+        (back,) = read_dataset(tmp_path / "out.json").annotations
+        assert read_image(back.path, back.size).shape == shape

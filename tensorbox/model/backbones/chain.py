@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.model.layers import Mode, Scope, WeightReader, name_of
 from tensorbox.runtime import tf
@@ -73,7 +75,7 @@ class Backbone(tf.Module):
         return maps
 
     def variables_through(self, end_point: str) -> list[tf.Variable]:
-        variables = []
+        variables: list[tf.Variable] = []
         for name, layer in self.layers.items():
             variables += getattr(layer, "variables", ())
             if name == end_point:
@@ -81,7 +83,7 @@ class Backbone(tf.Module):
         return variables
 
     def load_pretrained(self, read: WeightReader) -> None:
-        folded = {}
+        folded: dict[str, np.ndarray] = {}
         for module in self.submodules:
             if hasattr(module, "folded_values"):
                 folded |= module.folded_values(read)
