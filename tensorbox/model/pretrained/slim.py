@@ -69,9 +69,10 @@ def _unpack(archive: Path, path: Path) -> None:
     """Copy out the one plain file named like `path`. No name in the archive becomes a path."""
     with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as members:
         for member in members:
-            if member.isfile() and PurePosixPath(member.name).name == path.name:
+            wanted = member.isfile() and PurePosixPath(member.name).name == path.name
+            if wanted and (content := members.extractfile(member)):
                 with path.open("wb") as file:
-                    shutil.copyfileobj(members.extractfile(member), file)  # type: ignore[misc]
+                    shutil.copyfileobj(content, file)
         while stream.read(2**20):  # gzip checks its CRC only at the end
             pass
     if not path.exists():
