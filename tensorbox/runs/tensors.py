@@ -10,7 +10,7 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import FORMAT_VERSION
 from tensorbox.hypes.loading import check_format_version
-from tensorbox.model.pretrained.slim import plainly_named
+from tensorbox.model.checkpoint_reader import READ_ERRORS, opened_checkpoint
 from tensorbox.runs.checkpoints import Checkpoint
 from tensorbox.runs.legacy import modernised
 from tensorbox.runs.state import State
@@ -53,13 +53,12 @@ def as_os_error(error: tf.errors.OpError) -> OSError:
 
 def read_contents(checkpoint: Checkpoint) -> Contents:
     """Read and verify every tensor. A checkpoint of the original comes back under our names."""
-    name = None
+    name, tensors = None, {}
     try:
-        with plainly_named(checkpoint.prefix) as prefix:
-            reader, tensors = tf.train.load_checkpoint(prefix), {}
+        with opened_checkpoint(checkpoint.prefix) as reader:
             for name in sorted(reader.get_variable_to_shape_map()):
                 tensors[name] = reader.get_tensor(name)
-    except (tf.errors.OpError, OSError, ValueError, IndexError, RuntimeError) as error:
+    except READ_ERRORS as error:
         place = f"at {name}" if name else "in its index"
         raise TensorBoxError(
             f"{checkpoint.prefix}: the checkpoint is cut short or damaged {place}. "

@@ -1,14 +1,11 @@
 """TF-Slim's ImageNet checkpoints, from its published archives or a local file."""
 
 import gzip
-import re
 import shutil
 import tarfile
 import tempfile
 import urllib.request
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 
@@ -81,29 +78,14 @@ def _unpack(archive: Path, path: Path) -> None:
 
 def read(path: Path, backbone: str) -> dict[str, np.ndarray]:
     """The backbone's variables in a single-file (V1) checkpoint, or under a V2 prefix."""
-    from tensorbox.runtime import tf
+    from tensorbox.model.checkpoint_reader import READ_ERRORS, opened_checkpoint
 
     try:
-        with plainly_named(path) as prefix:
-            reader = tf.train.load_checkpoint(prefix)
+        with opened_checkpoint(path) as reader:
             names = reader.get_variable_to_shape_map()
             return {name: reader.get_tensor(name) for name in names if name.startswith(backbone)}
-    except (tf.errors.OpError, RuntimeError, ValueError, IndexError) as error:
+    except READ_ERRORS as error:
         raise TensorBoxError(
             f"{path}: not a whole TensorFlow checkpoint. If it is an archive, unpack it; if it "
             "was cut short, delete it and download it again."
         ) from error
-
-
-@contextmanager
-def plainly_named(prefix: Path) -> Iterator[str]:
-    """A checkpoint, or a copy of it where TensorFlow would take its path for a glob pattern."""
-    if not set(str(prefix)) & set("[*?"):
-        yield str(prefix)
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in prefix.parent.iterdir():
-            suffix = path.name.removeprefix(prefix.name)
-            if path.name.startswith(prefix.name) and re.fullmatch(r"|\.index|\.data-.*", suffix):
-                shutil.copyfile(path, Path(scratch, f"copy{suffix}"))
-        yield str(Path(scratch, "copy"))
