@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from tensorbox.cli.predict import add_stitch_arguments
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -17,19 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="the file, or a SavedModel's folder (default: in the run folder)",
     )
-    add("--int8", action="store_true", help="LiteRT with 8-bit convolutions: a quarter of the size")
+    add("--int8", action="store_true", help="LiteRT with 8-bit convolutions: a far smaller file")
     add(
         "--calibration",
         metavar="PATH",
         help="images or labels to calibrate and check on (default: the training images)",
     )
-    add(
-        "--tau",
-        metavar="IOU",
-        type=float,
-        help="the IoU above which two boxes are one object (default: the model's)",
-    )
-    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+    add_stitch_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -31,6 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tile", action="store_true", help="cut large images into tiles at the training scale")
     add("--format", help="also write the boxes as labels, in any format that `convert` writes")
     add("--no_draw", action="store_true", help="write no drawn images or video")
+    add_stitch_arguments(parser)
+    add(
+        "--show_suppressed",
+        action="store_true",
+        help="also draw the candidates before stitching, in red",
+    )
+    add("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
+
+
+def add_stitch_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add(
         "--tau",
         metavar="IOU",
@@ -38,12 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the IoU above which two boxes are one object (default: the model's)",
     )
     add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
-    add(
-        "--show_suppressed",
-        action="store_true",
-        help="also draw the candidates before stitching, in red",
-    )
-    add("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
 
 
 def run(options: argparse.Namespace) -> int:
