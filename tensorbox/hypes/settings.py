@@ -129,8 +129,9 @@ class Logging(Section):
 class Solver(Section):
     """How the weights are learned, and for how long."""
 
-    opt: Literal["RMS", "Adam", "SGD"] = "RMS"
-    """The optimizer."""
+    opt: Literal["RMS", "Adam", "SGD", "Muon"] = "RMS"
+    """The optimizer. `Muon` orthogonalises the updates of the neck's and the decoder's matrices,
+    and uses Adam for the rest."""
     learning_rate: PositiveFloat = 0.001
     """The schedule's highest rate."""
     backbone_rate: NonNegativeFloat = 1
@@ -148,7 +149,7 @@ class Solver(Section):
     decay_power: PositiveFloat = 1
     """`polynomial` and `inverse`: the exponent."""
     momentum: Fraction | None = None
-    """Momentum, or Adam's first beta. `null`: 0.9 for Adam, none for RMS and SGD."""
+    """Momentum, or Adam's first beta. `null`: 0.9 for Adam and Muon, none for RMS and SGD."""
     epsilon: PositiveFloat = 1e-5
     """Epsilon of RMS and Adam."""
     weight_decay: NonNegativeFloat = 0
@@ -330,15 +331,15 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "jitter.shift": None,
     "jitter.on_object": 0.7,
     "jitter.colour": 0.2,
-    "stitch.tau": 0.5,
+    "stitch.tau": 0.6,
     "stitch.average": True,
     "stitch.clip": True,
     "logging.display_iter": 100,
     "logging.save_iter": 500,
     "logging.keep_checkpoints": 3,
-    "solver.opt": "Adam",
+    "solver.opt": "Muon",
     "solver.learning_rate": 0.003,
-    "solver.backbone_rate": 0.2,
+    "solver.backbone_rate": 0.05,
     "solver.schedule": "cosine",
     "solver.warmup_iter": 60,
     "solver.epsilon": 1e-7,

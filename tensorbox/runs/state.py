@@ -8,6 +8,8 @@ class State(BaseModel):
     samples: int = 0  # the number of the next training sample, which seeds its jitter
     seconds: float = 0  # of the time budget, over all starts
     progress: float = 0  # through the schedule, from 0 to 1
+    length: list[float | None] = []  # the steps, epochs and minutes that `progress` is a share of
+    validation_owed: bool = False  # one was due at this step, and was interrupted
     bad_steps: int = 0  # the latest steps in a row that diverged
     loss_scale: float = 2.0**12  # with fp16, unless the hypes fix one
     best_step: int | None = None

@@ -59,6 +59,10 @@ class Pace:
         return Pace(self.images - images, self.seconds - seconds, self.waited - waited)
 
 
+def run_length(solver: Solver) -> list[float | None]:
+    return [solver.max_iter, solver.max_epochs, solver.max_minutes]
+
+
 def share_done(solver: Solver, state: State, images: int) -> float:
     """Where `state` lies in a run of the solver's length, which may be a new one."""
     timed = (state.seconds + _EXIT_SECONDS) / 60 / (solver.max_minutes or math.inf)

@@ -114,7 +114,7 @@ def _set_up_gpus(task: Task, solver: Solver) -> None:
     if not gpus and str(solver.gpu) not in ("", "-1"):
         warn(f"--gpu is {solver.gpu}, but TensorFlow finds no GPU. See docs/scaling.md.")
     with suppress(RuntimeError):  # TensorFlow is already running, in a notebook for one
-        if gpus and len(task.neighbours) > 1:  # workers on one machine take one each
+        if gpus and task.addresses and ("," not in str(solver.gpu) or len(task.neighbours) > 1):
             gpus = [gpus[task.neighbours.index(task.index) % len(gpus)]]
             tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:

@@ -3,7 +3,8 @@
 import itertools
 import math
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tensorbox.console import progress_bar, warn
@@ -13,7 +14,7 @@ from tensorbox.feed.samples import Samples, ViewCache
 from tensorbox.feed.splits import Splits
 from tensorbox.hypes import Hypes
 from tensorbox.runs.state import State
-from tensorbox.training.clock import Clock, Pace
+from tensorbox.training.clock import Clock, Pace, run_length
 from tensorbox.training.profiling import Profiler
 from tensorbox.training.recorder import Recorder
 from tensorbox.training.schedules import learning_rate
@@ -36,6 +37,8 @@ class Loop:
             {"training images": self.epoch, "variables": len(learner.learned)}
         )
         self.clock, self.pace = Clock(hypes.solver, state, self.epoch, started), Pace()
+        self.stop = StopRequest()
+        self.recorder: Recorder | None = None
 
         # A step takes the next `step_size` samples, and each worker its own part of those.
         self.step_size = hypes.batch_size * hypes.solver.accumulate * self.cluster.replicas
@@ -49,60 +52,53 @@ class Loop:
     def run(self, folder: Path | None, profile: bool = False) -> None:
         """Train until the run ends. Every way out closes the queues and ends their threads."""
         hypes, state, first_step = self.hypes, self.state, self.state.step
+        state.length = run_length(hypes.solver)
         with ExitStack() as stack:
-            stop, recorder = stack.enter_context(StopRequest()), None
+            stack.enter_context(self.stop)
             stack.enter_context(self.feed)
             if folder:
                 recorder = Recorder(
                     hypes, self.splits.test, self.cache, self.learner, state, folder
                 )
-                stack.enter_context(recorder)
+                self.recorder = stack.enter_context(recorder)
             profiler = stack.enter_context(Profiler(folder if profile else None))
             show_progress = stack.enter_context(progress_bar("Training", total=1))
 
+            if state.validation_owed:
+                self._validate_and_save(signal=0, save=True)
             while not state.ended:
                 before = state.model_copy()
                 rate = learning_rate(
                     hypes.solver, state.step, state.progress, self.cluster.replicas
                 )
-                figures = self._step(rate, recorder)
+                figures = self._step(rate)
                 if before.step == first_step:
                     self.pace = Pace()  # the first step also traced the graph
-                    if recorder and hypes.solver.max_minutes:
-                        self.clock.closing_seconds = recorder.validator.estimate_seconds()
-                if recorder and before.step % hypes.logging.display_iter == 0:
-                    recorder.display(before.step, rate, figures, self.pace.lap(), self.feed.fill)
+                    if self.recorder and hypes.solver.max_minutes:
+                        self.clock.closing_seconds = self.recorder.validator.estimate_seconds()
                 profiler.after_step()
 
                 # Workers must decide alike: by the chief's clock, and on a signal to any of them.
-                timing = (self.clock.seconds, self.clock.progress(state))
-                state.seconds, progress, signal = self.cluster.largest(
-                    *(timing if recorder else (0, 0)), stop.number
-                )
+                timing = (self.clock.seconds, self.clock.progress(state)) if folder else (0, 0)
+                state.seconds, progress, signal = self.cluster.largest(*timing, self.stop.number)
                 state.progress = max(state.progress, progress)
                 show_progress(state.progress)
                 if state.progress >= 1:
                     state.ended = "finished"
                 if state.step % self.learner.averages.EVERY == 0 or state.ended:
                     self.learner.averages.update(state.step)
+                state.validation_owed = self._validation_is_due(before)
 
-                if self._validation_is_due(before):
-                    self._validate(recorder, stop)
-                if recorder and (signal or self._save_is_due(before)):
-                    recorder.save()
-                if signal or state.ended:
-                    self.cluster.largest(0)  # nobody leaves before the chief has saved
-                if signal and not state.ended:
-                    raise Interrupted(int(signal))
+                if self.recorder and before.step % hypes.logging.display_iter == 0:
+                    with self._saving_on_failure():
+                        pace, fill = self.pace.lap(), self.feed.fill
+                        self.recorder.display(before.step, rate, figures, pace, fill)
+                self._validate_and_save(signal, save=self._save_is_due(before))
 
-    def _step(self, rate: float, recorder: Recorder | None) -> dict[str, float]:
+    def _step(self, rate: float) -> dict[str, float]:
         state, solver, start = self.state, self.hypes.solver, time.perf_counter()
-        try:
+        with self._saving_on_failure():
             batch = self.feed.take(self.share)
-        except TensorBoxError:
-            if recorder and state.step:
-                recorder.save()
-            raise
         waited = time.perf_counter() - start
         dynamic = solver.precision == "fp16" and solver.loss_scale is None
         scale = state.loss_scale if dynamic else solver.loss_scale or 1
@@ -136,14 +132,37 @@ class Loop:
                 f"({self.hypes.solver.learning_rate:g}) is too high: set a tenth of it or less."
             )
 
-    def _validate(self, recorder: Recorder | None, stop: StopRequest) -> None:
+    def _validate_and_save(self, signal: float, save: bool) -> None:
+        """A signal cuts a validation short. It is then still owed, and a resume begins with it."""
         state, start = self.state, time.perf_counter()
-        if recorder:
-            recorder.validate(give_up=lambda: stop.number > 0)
-        self.clock.closing_seconds = time.perf_counter() - start
-        (stale,) = self.cluster.largest(state.stale_validations if recorder else 0)
-        if stale >= (self.hypes.solver.patience or math.inf) and not state.ended:
-            state.ended = "stopped early"
+        if state.validation_owed and not signal:
+            if self.recorder:
+                with self._saving_on_failure():
+                    self.recorder.validate(give_up=lambda: self.stop.number > 0)
+            self.clock.closing_seconds = time.perf_counter() - start
+            own = (state.stale_validations, state.validation_owed) if self.recorder else (0, 0)
+            stale, owed, signal = self.cluster.largest(*own, self.stop.number)
+            state.validation_owed = bool(owed)
+            if stale >= (self.hypes.solver.patience or math.inf) and not state.ended:
+                state.ended = "stopped early"
+
+        last = signal or state.ended
+        if self.recorder and (save or last or state.best_step == state.step):
+            self.recorder.save()
+        if last:
+            self.cluster.largest(0)  # nobody leaves before the chief has saved
+        if signal and (state.validation_owed or not state.ended):
+            raise Interrupted(int(signal))
+
+    @contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """An image that can no longer be read stops the run, but costs no steps."""
+        try:
+            yield
+        except TensorBoxError:
+            if self.recorder and self.state.step:
+                self.recorder.save()
+            raise
 
     def _validation_is_due(self, before: State) -> bool:
         state, every = self.state, self.hypes.logging.validate_iter
@@ -152,14 +171,13 @@ class Loop:
 
     def _save_is_due(self, before: State) -> bool:
         state, logging = self.state, self.hypes.logging
-        periodic = (
+        return (
             state.step % logging.save_iter == 0
             or _crossed(
                 before.samples / self.epoch, state.samples / self.epoch, logging.save_epochs
             )
             or _crossed(before.seconds / 60, state.seconds / 60, logging.save_minutes)
         )
-        return bool(state.ended) or state.best_step == state.step or periodic
 
 
 def _crossed(before: float, after: float, every: float | None) -> bool:

@@ -1,61 +1,88 @@
-"""RMS, Adam and SGD on TensorFlow's fused kernels, and the moving average of the weights.
+"""RMS, Adam, SGD and Muon, on TensorFlow's fused kernels.
 
 The arithmetic and the slots' names are TensorFlow 1's, so that the original's checkpoints go on
 exactly where they stopped. Keras's RMSprop, for one, starts its accumulator at 0 and not at 1.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
 
 from tensorbox.hypes.settings import Solver
-from tensorbox.runs.tensors import AVERAGE
 from tensorbox.runtime import tf
 
-_SLOTS = {"RMS": {"RMSProp": 1, "RMSProp_1": 0}, "Adam": {"Adam": 0, "Adam_1": 0}, "SGD": {}}
-_RMS_DECAY, _ADAM_BETA1, _ADAM_BETA2 = 0.9, 0.9, 0.999
+_SLOTS = {  # for each rule, its slots' names and starting values
+    "RMS": {"RMSProp": 1, "RMSProp_1": 0},
+    "Adam": {"Adam": 0, "Adam_1": 0},
+    "SGD": {},
+    "Momentum": {"Momentum": 0},
+    "Muon": {"Muon": 0},
+}
+_RMS_DECAY, _BETA1, _BETA2 = 0.9, 0.9, 0.999
+_NARROWEST_MUON = 16  # the output layers are narrower, and each of their columns has its own scale
 
 
 class Optimizer:
-    def __init__(self, solver: Solver, variables: Mapping[str, tf.Variable]) -> None:
-        self._solver, self._variables = solver, variables
-        self._starts = _SLOTS[solver.opt] or ({"Momentum": 0} if solver.momentum else {})
+    """`backbone` names those of the variables that learn at `solver.backbone_rate`."""
+
+    def __init__(
+        self, solver: Solver, variables: Mapping[str, tf.Variable], backbone: Collection[str] = ()
+    ) -> None:
+        self._solver, self._variables, self._backbone = solver, variables, backbone
         self.slots = {
             f"{name}/{slot}": tf.Variable(tf.fill(variable.shape, float(start)), trainable=False)
             for name, variable in variables.items()
-            for slot, start in self._starts.items()
+            for slot, start in _SLOTS[self._rule(name)].items()
         }
 
-    def apply(
-        self, gradients: Mapping[str, tf.Tensor], rates: Mapping[str, tf.Tensor], step: tf.Tensor
-    ) -> None:
+    def apply(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> None:
         """Update this replica's copy of each variable. `step` counts from 0."""
         solver, ops = self._solver, tf.raw_ops
         momentum = solver.momentum or 0.0
-        beta1 = _ADAM_BETA1 if solver.momentum is None else momentum
-        power1, power2 = (beta ** tf.cast(step + 1, tf.float32) for beta in (beta1, _ADAM_BETA2))
-        for name, gradient in gradients.items():
-            variable, rate = self._variables[name], rates[name]
-            slots = [self.slots[f"{name}/{slot}"].handle for slot in self._starts]
+        beta1 = _BETA1 if solver.momentum is None else momentum
+        power1, power2 = (beta ** tf.cast(step + 1, tf.float32) for beta in (beta1, _BETA2))
+        backbone_rate = rate * solver.backbone_rate
+        for name, grad in gradients.items():
+            variable, rule = self._variables[name], self._rule(name)
+            var, lr = variable.handle, backbone_rate if name in self._backbone else rate
+            slots = [self.slots[f"{name}/{slot}"] for slot in _SLOTS[rule]]
             if solver.weight_decay and variable.shape.rank > 1:
-                decay = rate * solver.weight_decay
-                ops.ResourceApplyGradientDescent(var=variable.handle, alpha=decay, delta=variable)
+                decay = lr * solver.weight_decay
+                ops.ResourceApplyGradientDescent(var=var, alpha=decay, delta=variable)
             if solver.larc:
-                gradient *= self._larc_factor(variable, gradient, rate)
-            common = {"var": variable.handle, "lr": rate, "grad": gradient}
-            if solver.opt == "Adam":
-                ops.ResourceApplyAdam(
-                    **common, m=slots[0], v=slots[1], beta1=beta1, beta2=_ADAM_BETA2,
-                    beta1_power=power1, beta2_power=power2, epsilon=solver.epsilon,
-                )  # fmt: skip
-            elif solver.opt == "RMS":
-                ops.ResourceApplyRMSProp(
-                    **common, ms=slots[0], mom=slots[1], rho=_RMS_DECAY, momentum=momentum,
-                    epsilon=solver.epsilon,
-                )  # fmt: skip
-            elif slots:
-                ops.ResourceApplyMomentum(**common, accum=slots[0], momentum=momentum)
-            else:
-                ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)
+                grad *= self._larc_factor(variable, grad, lr)
+            match rule:
+                case "RMS":
+                    ops.ResourceApplyRMSProp(
+                        var=var, ms=slots[0].handle, mom=slots[1].handle, lr=lr, grad=grad,
+                        rho=_RMS_DECAY, momentum=momentum, epsilon=solver.epsilon,
+                    )  # fmt: skip
+                case "Adam":
+                    ops.ResourceApplyAdam(
+                        var=var, m=slots[0].handle, v=slots[1].handle, lr=lr, grad=grad,
+                        beta1=beta1, beta2=_BETA2, beta1_power=power1, beta2_power=power2,
+                        epsilon=solver.epsilon,
+                    )  # fmt: skip
+                case "Momentum":
+                    ops.ResourceApplyMomentum(
+                        var=var, accum=slots[0].handle, lr=lr, grad=grad, momentum=momentum
+                    )
+                case "SGD":
+                    ops.ResourceApplyGradientDescent(var=var, alpha=lr, delta=grad)
+                case "Muon":
+                    velocity = beta1 * slots[0] + grad
+                    ops.AssignVariableOp(resource=slots[0].handle, value=velocity)
+                    direction = orthogonalised(grad + beta1 * velocity)
+                    ops.ResourceApplyGradientDescent(var=var, alpha=lr, delta=direction)
+
+    def _rule(self, name: str) -> str:
+        """Muon leaves to Adam the vectors, and the backbone, whose large filters it slows down."""
+        opt, (*inputs, outputs) = self._solver.opt, self._variables[name].shape
+        narrow = min(math.prod(inputs), outputs) < _NARROWEST_MUON
+        if opt == "Muon" and (narrow or name in self._backbone):
+            return "Adam"
+        return "Momentum" if opt == "SGD" and self._solver.momentum else opt
 
     def _larc_factor(self, weights: tf.Variable, gradient: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
         """Layer-wise adaptive rate control: a step in proportion to the weights that it moves."""
@@ -65,41 +92,18 @@ class Optimizer:
         return tf.where(local_rate > 0, factor, 1)  # weights that start at zero have to leave it
 
 
-class Averages:
-    """A moving average of each variable that learns. It is steadier than the weights themselves."""
+def orthogonalised(update: tf.Tensor) -> tf.Tensor:
+    """The same singular vectors, with equal singular values that give entries an RMS of about 1.
 
-    EVERY = 4  # steps between updates; more often only costs time
-
-    def __init__(self, decay: float, variables: Mapping[str, tf.Variable]) -> None:
-        self._decay = decay
-        self._variables = dict(variables) if decay else {}
-        self.slots = {
-            name + AVERAGE: tf.Variable(tf.zeros(variable.shape), trainable=False)
-            for name, variable in self._variables.items()
-        }
-        self._blend = tf.function(self._blend_in, autograph=False)
-
-    def restart(self) -> None:
-        for name, variable in self._variables.items():
-            self.slots[name + AVERAGE].assign(variable.read_value())
-
-    def update(self, step: int) -> None:
-        """Call it every `EVERY` steps. The average is short at first, and so forgets its start."""
-        self._blend(tf.constant(1 - min(self._decay, step / (step + 10)) ** self.EVERY))
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        """Put the averages in the weights' place for a while."""
-        weights = {name: variable.read_value() for name, variable in self._variables.items()}
-        for name, variable in self._variables.items():
-            variable.assign(self.slots[name + AVERAGE])
-        try:
-            yield
-        finally:
-            for name, variable in self._variables.items():
-                variable.assign(weights[name])
-
-    def _blend_in(self, share: tf.Tensor) -> None:
-        for name, variable in self._variables.items():
-            average = self.slots[name + AVERAGE]
-            average.assign_add(share * (variable - average))
+    Muon (Jordan and others, 2024) steps equally far in every direction that the gradient has. Five
+    Newton-Schulz iterations bring the singular values within a third of 1, which is near enough.
+    """
+    matrix = tf.reshape(update, [-1, update.shape[-1]])
+    tall = matrix.shape[0] >= matrix.shape[1]
+    matrix = tf.math.l2_normalize(matrix, epsilon=1e-24)
+    identity = tf.constant(3.4445 * np.eye(min(matrix.shape)), tf.float32)
+    for _ in range(5):
+        gram = tf.matmul(matrix, matrix, transpose_a=tall, transpose_b=not tall)
+        factor = identity - 4.7750 * gram + 2.0315 * (gram @ gram)
+        matrix = matrix @ factor if tall else factor @ matrix
+    return tf.reshape(matrix, update.shape) * math.sqrt(max(matrix.shape))

@@ -66,14 +66,20 @@ def _resumed_hypes(folder: Path, overrides: dict[str, Any]) -> Hypes:
         )
     if "solver.weights" in overrides:
         raise TensorBoxError("--resume goes on from the run's own weights. Leave out --weights.")
-    stored = read_run_hypes(folder).data
+    hypes = read_run_hypes(folder)
+    if hypes.format_version is None:
+        raise TensorBoxError(
+            f"{folder}: a run of the original TensorBox, which is left as it is. Go on from it in "
+            "a new folder, with --weights in place of --resume."
+        )
+    stored = hypes.data
     moved: dict[str, Any] = {"save_dir": str(folder)}
     if Path(stored.test_idl).name == HELD_OUT_FILE and (folder / HELD_OUT_FILE).is_file():
         moved["data.test_idl"] = str(folder / HELD_OUT_FILE)
     elif "data.train_idl" in overrides and stored.test_idl == stored.train_idl:
         moved["data.test_idl"] = overrides["data.train_idl"]
     elif "data.train_idl" in overrides and not Path(stored.test_idl).exists():
-        beside = Path(overrides["data.train_idl"]).with_name(Path(stored.test_idl).name)
+        beside = Path(overrides["data.train_idl"]).resolve().parent / Path(stored.test_idl).name
         moved["data.test_idl"] = str(beside)
     return read_run_hypes(folder, moved | overrides)
 

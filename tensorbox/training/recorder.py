@@ -92,6 +92,7 @@ class Recorder:
             scores = self.validator.validate(give_up)
         if scores is None:
             return
+        state.validation_owed = False
         figures = {"AP50": scores.ap50, "AP": scores.ap}
         figures |= {"precision": scores.precision, "recall": scores.recall}
         listed = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())

@@ -8,15 +8,13 @@ from tensorbox.console import command_line, say, warn
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.feed.holdout import HELD_OUT_FILE
 from tensorbox.hypes import updated
-from tensorbox.hypes.loading import LENGTH_KEYS, all_values
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs import list_checkpoints
-from tensorbox.runs.checkpoints import read_run_hypes
 from tensorbox.runs.restore import assign_all
 from tensorbox.runs.state import State
 from tensorbox.runs.tensors import read_first_whole
 from tensorbox.training.capacity import choose_capacity
-from tensorbox.training.clock import share_done
+from tensorbox.training.clock import run_length, share_done
 from tensorbox.training.cluster import Cluster
 from tensorbox.training.loop import Loop
 from tensorbox.training.planning import Plan
@@ -27,7 +25,7 @@ from tensorbox.training.step import Learner
 
 
 def start_run(plan: Plan, cluster: Cluster, request: Request) -> Path | None:
-    hypes, choices = choose_capacity(plan.hypes)
+    hypes, choices = choose_capacity(plan.hypes, len(plan.splits.train.annotations))
     try:
         learner = Learner(hypes, cluster)
         state = initialise(learner)
@@ -65,15 +63,9 @@ def resume_run(plan: Plan, cluster: Cluster, request: Request) -> Path:
         learner = Learner(plan.hypes, cluster)
         state = _restore(plan, learner, folder)
         cluster.require_same({"the step to resume from": state.step})
-        if state.ended:
-            longer = [
-                "tensorbox",
-                "train",
-                "--resume",
-                _shown(folder),
-                "--max_iter",
-                2 * state.step,
-            ]
+        if state.ended and not state.validation_owed:
+            steps = 2 * max(state.step, plan.hypes.solver.max_iter or 0)
+            longer = ["tensorbox", "train", "--resume", _shown(folder), "--max_iter", steps]
             say(f"This run already {state.ended} at step {state.step}. To extend it, for example:")
             say(f"  {command_line(*longer)}")
         else:
@@ -94,8 +86,8 @@ def _restore(plan: Plan, learner: Learner, folder: Path) -> State:
         for damaged in checkpoints[: checkpoints.index(contents.checkpoint)]:
             run_folder.set_aside(damaged)
 
-    state, old, new = contents.state, all_values(read_run_hypes(folder)), all_values(plan.hypes)
-    if any(old[key] != new[key] for key in LENGTH_KEYS):
+    state = contents.state
+    if state.length != run_length(plan.hypes.solver):
         state.progress = share_done(plan.hypes.solver, state, len(plan.splits.train.annotations))
         state.ended = "" if state.progress < 1 else state.ended or "reached that length"
         state.stale_validations = 0

@@ -9,8 +9,9 @@ from tensorbox.model.layers import BatchNorm, Mode, name_of
 from tensorbox.model.network import Network
 from tensorbox.model.parts import Outputs, Targets
 from tensorbox.runtime import tf
+from tensorbox.training.averages import Averages
 from tensorbox.training.cluster import Cluster
-from tensorbox.training.optimizers import Averages, Optimizer
+from tensorbox.training.optimizers import Optimizer
 
 Tensors = dict[str, tf.Tensor]
 
@@ -41,9 +42,9 @@ class Learner:
         with cluster.strategy.scope():
             self.network = Network(hypes)
             self.learned = _learned_variables(self.network, hypes.freeze_through)
-            self.optimizer = Optimizer(hypes.solver, self.learned)
+            backbone = {name_of(variable) for variable in self.network.backbone.variables}
+            self.optimizer = Optimizer(hypes.solver, self.learned, backbone)
             self.averages = Averages(hypes.solver.average_decay, self.learned)
-        self._in_backbone = {name_of(variable) for variable in self.network.backbone.variables}
         self._compiled = tf.function(self._step, autograph=False)
 
         by_batch = any(isinstance(layer, BatchNorm) for layer in self.network.submodules)
@@ -93,9 +94,7 @@ class Learner:
             factor = 1 / loss_scale
             if self.hypes.clip_norm > 0:
                 factor *= self.hypes.clip_norm / tf.maximum(norm, self.hypes.clip_norm)
-            slower = rate * solver.backbone_rate
-            rates = {name: slower if name in self._in_backbone else rate for name in gradients}
-            self.optimizer.apply({name: g * factor for name, g in gradients.items()}, rates, step)
+            self.optimizer.apply({name: g * factor for name, g in gradients.items()}, rate, step)
 
         tf.cond(tf.math.is_finite(figures["loss"] + norm), update, lambda: None)
         return figures | {"accuracy": figures["accuracy"] / passes, "gradient_norm": norm}

@@ -10,10 +10,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import tensorbox
 from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import load_hypes
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs import is_running, list_checkpoints
 from tensorbox.training import recorder
 from tensorbox.training.step import Learner
+from tensorbox.training.validation import Validator
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -105,6 +107,36 @@ def test_signals_and_kills_cost_nothing(finished_run, tiny, tmp_path):
         process.wait()
     tensorbox.train(resume=run)
     assert_same_run(tiny, finished_run, run)
+
+
+@posix
+@pytest.mark.slow
+def test_an_interrupted_last_validation_is_made_up_on_resuming(
+    finished_run, copy, tiny, monkeypatch
+):
+    (copy / "save.ckpt-20.index").unlink()
+    predict = Validator.predict
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(
+            Validator,
+            "predict",
+            lambda *given: signal.raise_signal(signal.SIGINT) or predict(*given),
+        )
+        tensorbox.train(resume=copy)
+    assert tiny.contents(copy).state.step == 20
+    tensorbox.train(resume=copy)
+    assert_same_run(tiny, finished_run, copy)
+
+
+def test_an_extension_that_was_killed_before_its_first_save_goes_on(copy, tiny):
+    run_folder.write_hypes(copy, load_hypes(copy / "hypes.json", {"solver.max_iter": 22}))
+    assert tiny.contents(tensorbox.train(resume=copy)).state.step == 22
+
+
+def test_a_run_of_the_original_is_left_alone(tmp_path):
+    (tmp_path / "hypes.json").write_text("{}")
+    with pytest.raises(TensorBoxError, match="--weights in place of --resume"):
+        tensorbox.train(resume=tmp_path)
 
 
 @posix

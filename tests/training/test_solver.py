@@ -7,7 +7,8 @@ from tensorbox.hypes.settings import Solver
 from tensorbox.runs.state import State
 from tensorbox.runtime import tf
 from tensorbox.training import clock
-from tensorbox.training.optimizers import Averages, Optimizer
+from tensorbox.training.averages import Averages
+from tensorbox.training.optimizers import Optimizer
 from tensorbox.training.schedules import learning_rate
 
 
@@ -16,7 +17,7 @@ def descend(start, gradients, rate, **keys):
     optimizer, path = Optimizer(Solver(**keys), {"w": variable}), []
     for step, gradient in enumerate(gradients):
         gradient = tf.constant(gradient, tf.float32)
-        optimizer.apply({"w": gradient}, {"w": tf.constant(rate)}, tf.constant(step))
+        optimizer.apply({"w": gradient}, tf.constant(rate), tf.constant(step))
         path.append(variable.numpy())
     return np.array(path)
 
@@ -46,6 +47,7 @@ def test_halving_is_the_originals(recorded):
             [3 - 0.2 / 1.3**0.5, 3 - 0.2 / 1.3**0.5 - 0.2 / 1.57**0.5],
         ),
         ({"opt": "Adam", "epsilon": 1e-9}, [2.9, 2.8]),
+        ({"opt": "Muon", "epsilon": 1e-9}, [2.9, 2.8]),  # too narrow, so Adam's
         ({"opt": "SGD", "momentum": 0.5}, [2.8, 2.5]),
         ({"opt": "SGD", "weight_decay": 1}, [2.5, 2.05]),
         ({"opt": "SGD", "larc": "scale", "larc_trust": 0.5}, [2.85, 2.7075]),
@@ -55,6 +57,18 @@ def test_halving_is_the_originals(recorded):
 )
 def test_two_steps_by_hand(keys, expected):
     np.testing.assert_allclose(descend([[3]], [[[2]]] * 2, 0.1, **keys).ravel(), expected, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 8, 20), (20, 72)])
+def test_muon_steps_along_the_singular_vectors_of_its_momentum(shape):
+    random = np.random.default_rng(0)
+    first, second = random.normal(size=(2, *shape)) * np.geomspace(0.1, 1, shape[-1])
+    path = descend(np.zeros(shape), [first, second], 1.0, opt="Muon")
+    ahead = (second + 0.9 * (second + 0.9 * first)).reshape(-1, shape[-1])
+    left, _, right = np.linalg.svd(ahead, full_matrices=False)
+    inner = left.T @ (path[0] - path[1]).reshape(ahead.shape) @ right.T / np.sqrt(72)
+    np.testing.assert_allclose(inner, np.diag(np.diag(inner)), atol=1e-3)
+    np.testing.assert_allclose(np.diag(inner), 1, atol=1 / 3)
 
 
 def test_larc_moves_weights_that_start_at_zero_and_decay_spares_biases():
