@@ -3,6 +3,7 @@
 import argparse
 import os
 
+from tensorbox.cli.predict import add_stitch_arguments
 from tensorbox.errors import TensorBoxError
 
 _ANSWERS = {
@@ -42,13 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="the lowest score that is drawn and counted (default: the model's threshold)",
     )
-    add(
-        "--tau",
-        metavar="IOU",
-        type=float,
-        help="the IoU above which two boxes are one object (default: the model's)",
-    )
-    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+    add_stitch_arguments(parser)
     add("--tile", action="store_true", help="cut large images into tiles at the training scale")
     add(
         "--show_suppressed",
