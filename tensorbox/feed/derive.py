@@ -16,7 +16,7 @@ from tensorbox.hypes.sizing import network_size
 from tensorbox.images import read_size
 
 _MOST_IMAGES = 500  # a sample of this many says enough about any set
-_SMALL_BOX_PX = 16  # the shorter side that the smaller boxes should have in the network
+_SMALL_BOX_PX = 19  # the shorter side that the smaller boxes should have in the network
 _LEAST_IMAGE_PX = 256  # however large the objects, an image is not shrunk below this
 _LEAST_CROP_PX, _MOST_CROP_PX = 160, 640
 _PIXELS_PER_STEP = 100_000

@@ -241,7 +241,7 @@ class Hypes(Section):
     """The backbone's starting weights: a file, looked up in `data/` and the cache too, or
     `"random"`. `null`: its published ImageNet weights."""
     slim_top_lname: str | None = None
-    """The backbone's last end point that is used. `null`: the recipe's choice."""
+    """The backbone's last end point that is used. `null`: the recipe's choice. Derived."""
     slim_attention_lname: str | None = None
     """The end point that rezoom samples. `null`: the recipe's choice."""
     freeze_through: str | None = None
@@ -318,9 +318,9 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "derive_settings": True,
     "keep_shape": True,
     "slim_basename": "resnet18",
-    "later_feat_channels": 64,
+    "later_feat_channels": 48,
     "early_feat_channels": 32,
-    "lstm_size": 64,
+    "lstm_size": 32,
     "num_lstm_layers": 1,
     "rezoom_w_coords": [-0.45, 0.0, 0.45],
     "rezoom_h_coords": [-0.45, 0.0, 0.45],
@@ -330,7 +330,7 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "jitter.aspect": 1.1,
     "jitter.shift": None,
     "jitter.on_object": 0.7,
-    "jitter.colour": 0.2,
+    "jitter.colour": 0.3,
     "stitch.tau": 0.6,
     "stitch.average": True,
     "stitch.clip": True,

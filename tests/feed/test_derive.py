@@ -76,7 +76,10 @@ def test_the_keys_that_are_chosen_are_those_documented_as_derived():
     before = load_hypes("lstm")
     after, lines = derive_settings(before, scenes((400, 50, 3)))
     chosen = given_values(after).keys() - given_values(before).keys()
-    assert chosen - {"data.classes", "data.image_size"} == derived_keys() - {"freeze_through"}
+    assert chosen - {"data.classes", "data.image_size"} == derived_keys() - {
+        "freeze_through",
+        "slim_top_lname",
+    }
     assert len(lines) == len(chosen) - 2
 
 

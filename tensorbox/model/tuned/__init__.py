@@ -15,7 +15,10 @@ from tensorbox.model.tuned.neck import Neck
 
 def build_parts(hypes: Hypes) -> Parts:
     architecture = ARCHITECTURES[hypes.slim_basename]
-    top, attention = architecture.last_at(16), architecture.last_at(min(hypes.region_size, 8))
+    top, attention = (
+        architecture.last_at(16),
+        architecture.last_at(4 if hypes.region_size <= 8 else 8),
+    )
     if hypes.slim_top_lname:
         top = architecture.end_point(hypes.slim_top_lname, "slim_top_lname")
     if hypes.slim_attention_lname:
