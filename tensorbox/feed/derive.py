@@ -16,11 +16,10 @@ from tensorbox.hypes.sizing import network_size
 from tensorbox.images import read_size
 
 _MOST_IMAGES = 500  # a sample of this many says enough about any set
-_SMALL_BOX_PX = 19  # the shorter side that the smaller boxes should have in the network
-_LEAST_IMAGE_PX = 256  # however large the objects, an image is not shrunk below this
+_LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
 _LEAST_CROP_PX, _MOST_CROP_PX = 160, 640
 _PIXELS_PER_STEP = 100_000
-_PIXELS_PER_VALIDATION = 8_000_000
+_PIXELS_PER_VALIDATION = 6_000_000
 
 
 class Choices:
@@ -113,12 +112,16 @@ def _choose_scale(choices: Choices, survey: _Survey) -> None:
     longest = np.quantile(long_sides, 0.5 if grow_with_image else 0.98)
     small = survey.quantile(np.minimum(short, relative * longest), 0.15)
 
-    scale = _SMALL_BOX_PX / small
+    wanted = choices.hypes.small_box_px
+    scale = wanted / small
     scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
     reason = f"the smaller boxes are {small:.0f} px across, and become {small * scale:.0f}"
-    least = min(_LEAST_IMAGE_PX / np.median(long_sides), 2)
+    least = min(_LEAST_IMAGE * wanted / np.median(long_sides), 2)
     if scale < least:
-        scale, reason = least, f"the boxes are large; images keep about {_LEAST_IMAGE_PX} px"
+        scale, reason = (
+            least,
+            f"the boxes are large; images keep about {_LEAST_IMAGE * wanted:.0f} px",
+        )
     choices.choose("image_scale", float(f"{scale:.2g}"), reason)
 
     side = int(np.clip(math.ceil(longest * choices.hypes.image_scale), 16, 16384))

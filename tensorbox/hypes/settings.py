@@ -112,7 +112,7 @@ class Logging(Section):
     display_iter: PositiveInt = 50
     """Steps between console lines and summaries."""
     validate_iter: PositiveInt | None = None
-    """Steps between validations. `null`: after each quarter of the run, and every 2,000 steps."""
+    """Steps between validations. `null`: after each quarter of the run, and every 5,000 steps."""
     validate_images: PositiveInt = 100
     """Most test images in a validation during training; a fixed subset stands in for more.
     Derived."""
@@ -207,6 +207,9 @@ class Hypes(Section):
 
     keep_shape: bool = False
     """Scale images by `image_scale` and train on crops. Off: stretch them to the input size."""
+    small_box_px: PositiveFloat = 19
+    """The size, in network pixels, that a derived `image_scale` gives the smaller boxes. Less is
+    faster."""
     image_scale: PositiveFloat = 1
     """With `keep_shape`: network pixels per image pixel. Derived."""
     max_image_side: Side = 1024

@@ -21,7 +21,7 @@ from tensorbox.training.schedules import learning_rate
 from tensorbox.training.signals import Interrupted, StopRequest
 from tensorbox.training.step import Learner
 
-_VALIDATIONS, _LONGEST_UNVALIDATED = 4, 2000  # unless `logging.validate_iter` says otherwise
+_VALIDATIONS, _LONGEST_UNVALIDATED = 4, 5000  # unless `logging.validate_iter` says otherwise
 _MOST_BAD_STEPS = 10
 _ABSURD_LOSS = 1e7  # finite, but only a diverged network gets there
 _LOSS_SCALE_STEPS = 1000  # a dynamic loss scale doubles this often, and halves on overflow
