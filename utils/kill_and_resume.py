@@ -24,16 +24,25 @@ def predictions(run: Path) -> list[list[dict[str, object]]]:
     return [image["rects"] for image in json.loads((run / "scores/predictions.json").read_bytes())]
 
 
+def is_saving(logdir: Path, since: float) -> bool:
+    """An earlier kill may have left its own half-written checkpoint."""
+    try:
+        return any(path.stat().st_mtime > since for path in logdir.glob("*/.saving/*"))
+    except FileNotFoundError:
+        return False
+
+
 def kill_once(words: list[str], logdir: Path, while_saving: bool, delay: float) -> bool:
     """Start training, kill it once it has taken a step, and say whether it was saving then."""
+    started = time.time()
     with subprocess.Popen([*TENSORBOX, "train", *words], stdout=subprocess.PIPE, text=True) as run:
         if not any(line.startswith("Step:") for line in run.stdout or ()):
             sys.exit("The run ended before all kills were made. Give it more steps.")
         time.sleep(delay)
-        while while_saving and run.poll() is None and not any(logdir.glob("*/.saving/*")):
+        while while_saving and run.poll() is None and not is_saving(logdir, started):
             time.sleep(0.0005)
         run.kill()
-    return any(logdir.glob("*/.saving"))
+    return is_saving(logdir, started)
 
 
 def main() -> None:
