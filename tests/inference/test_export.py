@@ -252,3 +252,19 @@ def test_a_newer_format_is_refused(painter):
     values = json.loads(painter()._engine.card.to_json()) | {"format_version": 99}
     with pytest.raises(TensorBoxError, match="newer TensorBox"):
         Card.from_json(json.dumps(values), Path("model.onnx"))
+
+
+@pytest.mark.slow
+def test_int8_survives_a_layer_whose_output_is_always_zero(tmp_path, scene):
+    from tensorbox.hypes import load_hypes
+    from tensorbox.inference.engines.base import Card
+    from tensorbox.inference.export import litert
+    from tensorbox.model.network import Network
+
+    keys = {"slim_top_lname": "stem", "region_size": 8, "data.classes": ["red"]}
+    hypes, image = load_hypes("overfeat", keys), scene((128, 96), *SQUARES)
+    network = Network(hypes)
+    network.neck.tower[1].biases.assign_sub(np.full(hypes.later_feat_channels, 50, np.float32))
+    litert.write(network, Card(hypes, 0.5), tmp_path / "model.tflite", [image])
+    best = Detector.load(tmp_path / "model.tflite")(image, 0).scores[0]
+    assert best == pytest.approx(network.candidates(image[None]).scores.numpy().max(), rel=0.1)

@@ -68,6 +68,13 @@ def _float_tensors(content: bytes) -> list[str]:
     for operator in map(graph.Operators, range(graph.OperatorsLength())):
         code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
         follows = code in between and floats.isdisjoint(operator.InputsAsNumpy().tolist())
-        if code not in convolutions and not follows:
+        outputs = map(graph.Tensors, operator.OutputsAsNumpy())
+        if (code not in convolutions and not follows) or any(map(_is_constant, outputs)):
             floats.update(operator.OutputsAsNumpy().tolist())
     return [graph.Tensors(index).Name().decode() for index in floats]
+
+
+def _is_constant(tensor: schema.Tensor) -> bool:
+    """As after a dead ReLU. Its step would be so small that the runtime refuses the whole file."""
+    seen = tensor.Quantization()
+    return bool(seen and seen.MinLength()) and seen.Max(0) - seen.Min(0) < 1e-3

@@ -7,16 +7,26 @@ from tensorbox.model.parts import Features, as_cells
 from tensorbox.runtime import tf
 
 
+class NormedConv(tf.Module):
+    """A convolution brought to unit scale. With a ReLU instead, a whole level can die."""
+
+    def __init__(self, scope: Scope, inputs: int, width: int, size: int, stride: int = 1) -> None:
+        self.conv = Conv(scope, inputs, width, size, stride, relu=False)
+        self.norm = LayerNorm(scope / "LayerNorm", width)
+
+    def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        return self.norm(self.conv(x, mode))
+
+
 class Lateral(tf.Module):
-    """One of the backbone's maps, narrowed and brought to unit scale."""
+    """One of the backbone's maps, narrowed."""
 
     def __init__(self, scope: Scope, stage: Stage, width: int) -> None:
         self.end_point = stage.name
-        self.conv = Conv(scope, stage.channels, width, 1, relu=False)
-        self.norm = LayerNorm(scope / "LayerNorm", width)
+        self.conv = NormedConv(scope, stage.channels, width, 1)
 
     def __call__(self, maps: dict[str, tf.Tensor], mode: Mode) -> tf.Tensor:
-        return self.norm(self.conv(maps[self.end_point], mode))
+        return self.conv(maps[self.end_point], mode)
 
 
 class Neck(tf.Module):
@@ -32,7 +42,7 @@ class Neck(tf.Module):
         self.coarser = {}  # levels past the backbone's last
         stride = 2 * max(laterals)
         while stride <= max(self.strides[-1], 32):
-            self.coarser[stride] = Conv(scope / f"down_{stride}", width, width, 3, 2)
+            self.coarser[stride] = NormedConv(scope / f"down_{stride}", width, width, 3, 2)
             stride *= 2
         self.tower = [Conv(scope / f"tower_{n}", width, width, 3, gain=0.5) for n in range(2)]
         self.attention_stride = attention.stride if attention else 0
