@@ -23,7 +23,7 @@ from tensorbox.training.step import Learner
 
 _VALIDATIONS, _LONGEST_UNVALIDATED = 4, 5000  # unless `logging.validate_iter` says otherwise
 _MOST_BAD_STEPS = 10
-_ABSURD_LOSS = 1e7  # finite, but only a diverged network gets there
+_ABSURD_LOSS, _ABSURD_LOGIT = 1e7, 1e3  # finite, but only a diverged network gets there
 _LOSS_SCALE_STEPS = 1000  # a dynamic loss scale doubles this often, and halves on overflow
 
 
@@ -108,7 +108,7 @@ class Loop:
         loss, overflow = figures["loss"], not math.isfinite(figures["gradient_norm"])
         if dynamic and overflow and math.isfinite(loss) and scale > 1:
             state.loss_scale /= 2
-        elif overflow or not loss < _ABSURD_LOSS:
+        elif overflow or not loss < _ABSURD_LOSS or figures["logit_size"] > _ABSURD_LOGIT:
             self._note_bad_step(loss, skipped=overflow or not math.isfinite(loss))
         else:
             state.bad_steps = 0
@@ -127,7 +127,8 @@ class Loop:
             numbers = range(state.samples, state.samples + self.step_size)[:8]
             paths = dict.fromkeys(str(self.samples.annotation(number).path) for number in numbers)
             raise TensorBoxError(
-                f"training diverged at step {state.step}: the loss is {loss:.3g}, on "
+                f"training diverged at step {state.step}: its outputs have blown up "
+                f"(loss {loss:.3g}), on "
                 f"{', '.join(paths)}. Most likely solver.learning_rate "
                 f"({self.hypes.solver.learning_rate:g}) is too high: set a tenth of it or less."
             )

@@ -97,7 +97,8 @@ class Learner:
             self.optimizer.apply({name: g * factor for name, g in gradients.items()}, rate, step)
 
         tf.cond(tf.math.is_finite(figures["loss"] + norm), update, lambda: None)
-        return figures | {"accuracy": figures["accuracy"] / passes, "gradient_norm": norm}
+        means = {name: figures[name] / passes for name in ("accuracy", "logit_size")}
+        return figures | means | {"gradient_norm": norm}
 
     def _gradients(
         self, batch: Batch, seed: tf.Tensor, normaliser: tf.Tensor, loss_scale: tf.Tensor
@@ -111,7 +112,9 @@ class Learner:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(self.learned)
             targets = Targets(batch.confidences, batch.boxes)
-            figures = measure(self.network, forward(batch.images, seed), targets, normaliser)
+            outputs = forward(batch.images, seed)
+            figures = measure(self.network, outputs, targets, normaliser)
+        figures["logit_size"] = tf.reduce_mean(tf.abs(outputs.first.logits))
         gradients = tape.gradient(figures["loss"], self.learned, output_gradients=loss_scale)
         used = {name: gradient for name, gradient in gradients.items() if gradient is not None}
         return figures, tf.nest.map_structure(tf.convert_to_tensor, used)

@@ -158,8 +158,9 @@ def test_fine_tuning_keeps_the_outputs_of_classes_with_the_same_name(
 
 
 @pytest.mark.slow
-def test_a_huge_learning_rate_stops_with_the_cure_and_leaves_finite_checkpoints(tiny, tmp_path):
-    keys = {"solver.learning_rate": 1e15, "logging.save_iter": 1}
+@pytest.mark.parametrize("rate", [1e3, 1e15])  # the first leaves the loss small and finite
+def test_a_huge_rate_stops_with_the_cure_and_leaves_finite_checkpoints(rate, tiny, tmp_path):
+    keys = {"solver.learning_rate": rate, "logging.save_iter": 1}
     with pytest.raises(TensorBoxError, match=r"diverged at step \d+.*\.png.*solver\.learning_rate"):
         tiny.train(tmp_path, keys)
     (run,) = tmp_path.iterdir()

@@ -7,6 +7,7 @@ from tensorbox.model.parts import Features, Guess
 from tensorbox.runtime import tf
 
 _BACKGROUND_LOGIT = -4.0  # nearly all outputs are background, so that is where they start
+_LATER_LOGIT = -3.0  # without it, a young LSTM repeats its first box with the same confidence
 _LARGEST_LOG_SIZE = 5.0
 
 
@@ -26,7 +27,8 @@ class Head(tf.Module):
         offset, log_size = tf.split(tf.cast(self.boxes(x), tf.float32), 2, axis=-1)
         in_cells = tf.concat([offset, _bounded_exp(log_size) * self.prior_in_cells], axis=-1)
         strides = tf.reshape(features.strides, [-1, 1, 1])
-        return Guess(in_cells * strides, tf.cast(self.logits(x), tf.float32))
+        head_start = [[0.0]] + [[_LATER_LOGIT]] * (hidden.shape[2] - 1)  # [rnn_len, 1]
+        return Guess(in_cells * strides, tf.cast(self.logits(x), tf.float32) + head_start)
 
     def scores(self, logits: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(logits)
