@@ -255,7 +255,9 @@ def test_a_newer_format_is_refused(painter):
 
 
 @pytest.mark.slow
-def test_int8_survives_a_layer_whose_output_is_always_zero(tmp_path, scene):
+def test_int8_survives_a_dead_layer_and_keeps_sizes_beside_huge_offsets(tmp_path, scene):
+    from ai_edge_litert.interpreter import Interpreter
+
     from tensorbox.hypes import load_hypes
     from tensorbox.inference.engines.base import Card
     from tensorbox.inference.export import litert
@@ -265,6 +267,10 @@ def test_int8_survives_a_layer_whose_output_is_always_zero(tmp_path, scene):
     hypes, image = load_hypes("overfeat", keys), scene((128, 96), *SQUARES)
     network = Network(hypes)
     network.neck.tower[1].biases.assign_sub(np.full(hypes.later_feat_channels, 50, np.float32))
+    network.head.boxes.biases.assign([200, 0, 0.35, 0.35])
     litert.write(network, Card(hypes, 0.5), tmp_path / "model.tflite", [image])
-    best = Detector.load(tmp_path / "model.tflite")(image, 0).scores[0]
-    assert best == pytest.approx(network.candidates(image[None]).scores.numpy().max(), rel=0.1)
+    run = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
+    ours, exact = run(input_tensor=image[None]), network.candidates(image[None])
+    np.testing.assert_allclose(ours["scores"], exact.scores, rtol=0.1)
+    widths = [boxes[..., 2] - boxes[..., 0] for boxes in (ours["boxes"], exact.boxes.numpy())]
+    np.testing.assert_allclose(*widths, rtol=0.05)

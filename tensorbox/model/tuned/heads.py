@@ -74,4 +74,5 @@ class Rezoom(tf.Module):
 
 
 def _bounded_exp(x: tf.Tensor) -> tf.Tensor:
-    return tf.exp(tf.minimum(x, _LARGEST_LOG_SIZE))
+    # Not `tf.minimum`, whose input LiteRT's quantiser rounds to 8 bits even when told not to.
+    return tf.exp(x - tf.nn.relu(x - _LARGEST_LOG_SIZE))
