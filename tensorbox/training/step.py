@@ -1,6 +1,7 @@
 """One compiled training step: losses, gradients and the update, on every replica."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.queues import Batch
@@ -16,6 +17,9 @@ from tensorbox.training.optimizers import Optimizer
 Tensors = dict[str, tf.Tensor]
 
 _TYPES = {"fp32": tf.float32, "fp16": tf.float16, "bf16": tf.bfloat16}
+# TensorFlow starts a sum of three or more tensors from whichever buffer is free to reuse. That
+# depends on the threads' timing, and changes the rounding. So a step only ever adds in pairs.
+_IN_PAIRS = tf.AggregationMethod.EXPERIMENTAL_TREE
 
 
 def measure(network: Network, outputs: Outputs, targets: Targets, normaliser: tf.Tensor) -> Tensors:
@@ -61,7 +65,9 @@ class Learner:
     def step(self, batch: Batch, step: int, rate: float, loss_scale: float = 1) -> dict[str, float]:
         """Learn from this worker's `batch`, unless the loss or the gradient is not finite."""
         numbers = tf.constant(step, tf.int64), *(tf.constant(float(n)) for n in (rate, loss_scale))
-        return {name: float(value) for name, value in self._compiled(batch, *numbers).items()}
+        with _pairs_kept():
+            figures = self._compiled(batch, *numbers)
+        return {name: float(value) for name, value in figures.items()}
 
     def _step(self, batch: Batch, *numbers: tf.Tensor) -> Tensors:
         strategy, local = self.cluster.strategy, self.cluster.local_replicas
@@ -109,15 +115,28 @@ class Learner:
 
         if self.hypes.solver.xla:  # not the matching, whose shapes depend on the boxes
             forward = tf.function(forward, jit_compile=True, autograph=False)
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(self.learned)
-            targets = Targets(batch.confidences, batch.boxes)
-            outputs = forward(batch.images, seed)
-            figures = measure(self.network, outputs, targets, normaliser)
+        outputs = forward(batch.images, seed)
+        targets = Targets(batch.confidences, batch.boxes)
+        figures = measure(self.network, outputs, targets, normaliser)
         figures["logit_size"] = tf.reduce_mean(tf.abs(outputs.first.logits))
-        gradients = tape.gradient(figures["loss"], self.learned, output_gradients=loss_scale)
-        used = {name: gradient for name, gradient in gradients.items() if gradient is not None}
+        gradients = tf.gradients(
+            figures["loss"], list(self.learned.values()), loss_scale, aggregation_method=_IN_PAIRS
+        )
+        named = zip(self.learned, gradients, strict=True)
+        used = {name: gradient for name, gradient in named if gradient is not None}
         return figures, tf.nest.map_structure(tf.convert_to_tensor, used)
+
+
+@contextmanager
+def _pairs_kept() -> Iterator[None]:
+    """Keep the graph optimizer from merging a chain of additions into one sum."""
+    key, optimizer = "arithmetic_optimization", tf.config.optimizer
+    before = optimizer.get_experimental_options().get(key)
+    optimizer.set_experimental_options({key: False})
+    try:
+        yield
+    finally:
+        optimizer.set_experimental_options({key: before})
 
 
 def _learned_variables(network: Network, freeze_through: str | None) -> dict[str, tf.Variable]:

@@ -13,7 +13,6 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs import is_running, list_checkpoints
-from tensorbox.runs.state import State
 from tensorbox.training import recorder
 from tensorbox.training.step import Learner
 from tensorbox.training.validation import Validator
@@ -27,28 +26,26 @@ def copy(finished_run, tmp_path):
 
 
 def assert_same_run(tiny, first, second):
-    """To rounding: now and then TensorFlow rounds a step differently, even without a resume."""
     ours, theirs = tiny.contents(first), tiny.contents(second)
     assert ours.tensors.keys() == theirs.tensors.keys()
     for name, tensor in ours.tensors.items():
-        np.testing.assert_allclose(tensor, theirs.tensors[name], 1e-3, 1e-4, err_msg=name)
-    for field in State.model_fields.keys() - {"seconds", "log_sizes"}:
-        assert getattr(ours.state, field) == pytest.approx(getattr(theirs.state, field), abs=2e-3)
-    (points, values), (their_points, their_values) = curves(tiny, first), curves(tiny, second)
-    assert points == their_points
-    assert values == pytest.approx(their_values, rel=1e-3, abs=2e-3)
+        np.testing.assert_array_equal(tensor, theirs.tensors[name], name)
+    timeless = {"exclude": {"seconds", "log_sizes"}}
+    assert ours.state.model_dump(**timeless) == theirs.state.model_dump(**timeless)
+    assert curves(tiny, first) == curves(tiny, second)
 
 
 def curves(tiny, run):
-    rows = [(row["step"], tag, value) for row in tiny.metrics(run) for tag, value in row.items()]
+    rows = [{k: v for k, v in row.items() if "system" not in k} for row in tiny.metrics(run)]
     files = sorted(run.glob("events.*"))
     events = [event for path in files for event in LegacyEventFileLoader(str(path)).Load()]
-    rows += [(event.step, v.tag, v.simple_value) for event in events for v in event.summary.value]
-    rows = [row for row in rows if "system" not in row[1]]
-    return [row[:2] for row in rows], [row[2] for row in rows]
+    values = [(event.step, value) for event in events for value in event.summary.value]
+    return rows, [(step, v.tag, v.simple_value) for step, v in values if "system" not in v.tag]
 
 
-def test_damaged_checkpoints_fall_back_and_the_run_ends_the_same(finished_run, copy, tiny, capsys):
+def test_damaged_checkpoints_fall_back_and_the_run_ends_bit_for_bit_the_same(
+    finished_run, copy, tiny, capsys
+):
     (copy / "save.ckpt-20.index").write_bytes(b"")
     data = copy / "save.ckpt-15.data-00000-of-00001"
     data.write_bytes(data.read_bytes()[:5000] + bytes(99) + data.read_bytes()[5099:])

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from tensorflow.python.eager import context
 
 from tensorbox.annotations import read_dataset
 from tensorbox.feed.queues import Batch
@@ -53,6 +54,20 @@ def test_clipping_keeps_the_direction_whatever_the_loss_scale(update, plain):
 
 def test_a_gradient_that_is_not_finite_reaches_neither_weights_nor_slots(update):
     assert not flat(update({"solver.opt": "Adam"}, spoil=True)).any()
+
+
+@pytest.mark.parametrize("keys", [{"rnn_len": 4}, {"grid_levels": 3, "solver.accumulate": 2}])
+def test_no_sum_that_runs_has_an_order_that_depends_on_the_threads(update, keys):
+    context.enable_run_metadata()
+    try:
+        update(keys)
+        functions = context.export_run_metadata().function_graphs
+    finally:
+        context.disable_run_metadata()
+    graphs = [function.post_optimization_graph for function in functions]
+    bodies = [function.node_def for graph in graphs for function in graph.library.function]
+    nodes = [node for body in [*(graph.node for graph in graphs), *bodies] for node in body]
+    assert max(node.attr["N"].i for node in nodes if node.op == "AddN") == 2
 
 
 def test_a_frozen_prefix_stays_and_the_rest_learns(update):
