@@ -61,7 +61,7 @@ class Loop:
                     hypes, self.splits.test, self.cache, self.learner, state, folder
                 )
                 self.recorder = stack.enter_context(recorder)
-            profiler = stack.enter_context(Profiler(folder if profile else None))
+            profiler = stack.enter_context(Profiler(folder if profile else None, self.learner))
             show_progress = stack.enter_context(progress_bar("Training", total=1))
 
             if state.validation_owed:
@@ -71,12 +71,12 @@ class Loop:
                 rate = learning_rate(
                     hypes.solver, state.step, state.progress, self.cluster.replicas
                 )
-                figures = self._step(rate)
+                figures, seconds = self._step(rate)
                 if before.step == first_step:
                     self.pace = Pace()  # the first step also traced the graph
                     if self.recorder and hypes.solver.max_minutes:
                         self.clock.closing_seconds = self.recorder.validator.estimate_seconds()
-                profiler.after_step()
+                profiler.after_step(seconds)
 
                 # Workers must decide alike: by the chief's clock, and on a signal to any of them.
                 timing = (self.clock.seconds, self.clock.progress(state)) if folder else (0, 0)
@@ -95,7 +95,7 @@ class Loop:
                         self.recorder.display(before.step, rate, figures, pace, fill)
                 self._validate_and_save(signal, save=self._save_is_due(before))
 
-    def _step(self, rate: float) -> dict[str, float]:
+    def _step(self, rate: float) -> tuple[dict[str, float], float]:
         state, solver, start = self.state, self.hypes.solver, time.perf_counter()
         with self._saving_on_failure():
             batch = self.feed.take(self.share)
@@ -103,7 +103,8 @@ class Loop:
         dynamic = solver.precision == "fp16" and solver.loss_scale is None
         scale = state.loss_scale if dynamic else solver.loss_scale or 1
         figures = self.learner.step(batch, state.step, rate, scale)
-        self.pace.add(self.step_size, time.perf_counter() - start, waited)
+        seconds = time.perf_counter() - start
+        self.pace.add(self.step_size, seconds, waited)
 
         loss, overflow = figures["loss"], not math.isfinite(figures["gradient_norm"])
         if dynamic and overflow and math.isfinite(loss) and scale > 1:
@@ -116,7 +117,7 @@ class Loop:
                 state.loss_scale *= 2
         state.step += 1
         state.samples += self.step_size
-        return figures
+        return figures, seconds
 
     def _note_bad_step(self, loss: float, skipped: bool) -> None:
         state = self.state

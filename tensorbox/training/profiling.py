@@ -1,11 +1,15 @@
 """`--profile`: a TensorFlow trace of a few steps, and a table of where their time goes."""
 
+import math
+import statistics
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Self
 
 from tensorbox.console import say, warn
 from tensorbox.runtime import native_stderr_hidden, tf
+from tensorbox.training.step import Learner
 
 _SETTLING_STEPS, _TRACED_STEPS, _ROWS = 3, 10, 15
 
@@ -13,9 +17,9 @@ _SETTLING_STEPS, _TRACED_STEPS, _ROWS = 3, 10, 15
 class Profiler:
     """Does nothing without a folder."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
-        self._steps = 0
+    def __init__(self, folder: Path | None, learner: Learner) -> None:
+        self._folder, self._learner = folder, learner
+        self._step_seconds: list[float] = []
         self._tracing = False
 
     def __enter__(self) -> Self:
@@ -24,15 +28,17 @@ class Profiler:
     def __exit__(self, kind: type | None, *_: object) -> None:
         if self._tracing:
             self._finish()
-        elif self._folder and kind is None and self._steps < _SETTLING_STEPS:
+        elif self._folder and kind is None and len(self._step_seconds) < _SETTLING_STEPS:
             warn(f"nothing was profiled: the trace starts after {_SETTLING_STEPS} steps.")
 
-    def after_step(self) -> None:
-        self._steps += 1
-        if self._folder and self._steps == _SETTLING_STEPS:
+    def after_step(self, seconds: float) -> None:
+        if self._folder is None or len(self._step_seconds) == _SETTLING_STEPS + _TRACED_STEPS:
+            return
+        self._step_seconds.append(seconds)
+        if len(self._step_seconds) == _SETTLING_STEPS:
             tf.profiler.experimental.start(str(self._folder))
             self._tracing = True
-        elif self._tracing and self._steps == _SETTLING_STEPS + _TRACED_STEPS:
+        elif len(self._step_seconds) == _SETTLING_STEPS + _TRACED_STEPS:
             self._finish()
 
     def _finish(self) -> None:
@@ -40,13 +46,50 @@ class Profiler:
         with native_stderr_hidden():
             tf.profiler.experimental.stop()
         trace = max(Path(str(self._folder)).glob("plugins/profile/*/*.xplane.pb"))
-        steps = max(self._steps - _SETTLING_STEPS, 1)
+        steps = max(len(self._step_seconds) - _SETTLING_STEPS, 1)
         seconds, calls = _time_by_operation(trace)
         say(f"Profile of {steps} steps ({trace}). Operations that overlap each count in full.")
         say(f"  {'operation':<28}{'calls/step':>11}{'ms/step':>9}{'share':>7}")
         for name, spent in seconds.most_common(_ROWS):
             figures = f"{calls[name] / steps:>11.0f}{spent / 1e9 / steps:>9.1f}"
             say(f"  {name:<28}{figures}{spent / seconds.total():>7.0%}")
+
+        solver, step = self._learner.hypes.solver, statistics.median(self._step_seconds)
+        if not solver.xla:  # which hides its operations from the graph
+            rate = solver.accumulate * _arithmetic(self._learner.graph) / step
+            best = _matrix_product_rate() * self._learner.cluster.local_replicas
+            say(
+                f"A step takes {1000 * step:.0f} ms at {rate / 1e9:.1f} GFLOP/s: {rate / best:.0%} "
+                f"of the {best / 1e9:.0f} that a large matrix product reaches here."
+            )
+
+
+def _arithmetic(graph: tf.Graph) -> float:
+    """Multiplications and additions in the convolutions and matrix products of known size."""
+    total = 0.0
+    for operation in graph.get_operations():
+        shapes = [tensor.shape for tensor in (*operation.inputs, *operation.outputs)]
+        if not all(shape.is_fully_defined() for shape in shapes):
+            continue
+        match operation.type, shapes:
+            case "MatMul", _:  # of [m, k] and [k, n], giving [m, n]
+                total += 2 * math.sqrt(math.prod(shape.num_elements() for shape in shapes))
+            case (
+                ("Conv2D", [_, filters, maps])
+                | ("Conv2DBackpropInput", [_, filters, maps, _])
+                | ("Conv2DBackpropFilter", [_, _, maps, filters])
+            ):
+                total += 2 * maps.num_elements() * math.prod(filters[:3])
+    return total
+
+
+def _matrix_product_rate(side: int = 2048) -> float:
+    matrix, seconds = tf.ones([side, side]), []
+    for _ in range(5):
+        start = time.perf_counter()
+        float((matrix @ matrix)[0, 0])  # waits for a GPU too
+        seconds.append(time.perf_counter() - start)
+    return 2 * side**3 / statistics.median(seconds)
 
 
 def _time_by_operation(trace: Path) -> tuple[Counter[str], Counter[str]]:

@@ -50,6 +50,7 @@ class Learner:
             self.optimizer = Optimizer(hypes.solver, self.learned, backbone)
             self.averages = Averages(hypes.solver.average_decay, self.learned)
         self._compiled = tf.function(self._step, autograph=False)
+        self.graph: tf.Graph | None = None  # of a step, once one has run
 
         by_batch = any(isinstance(layer, BatchNorm) for layer in self.network.submodules)
         if by_batch and cluster.replicas > 1 and (hypes.solver.xla or hypes.solver.accumulate > 1):
@@ -70,6 +71,7 @@ class Learner:
         return {name: float(value) for name, value in figures.items()}
 
     def _step(self, batch: Batch, *numbers: tf.Tensor) -> Tensors:
+        self.graph = tf.compat.v1.get_default_graph()
         strategy, local = self.cluster.strategy, self.cluster.local_replicas
         parts = [Batch(*part) for part in zip(*(tf.split(x, local) for x in batch), strict=True)]
         shares = strategy.experimental_distribute_values_from_function(

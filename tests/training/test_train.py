@@ -13,6 +13,8 @@ from tensorbox.hypes import load_hypes
 from tensorbox.hypes.loading import all_values
 from tensorbox.model.pretrained import timm
 from tensorbox.runs import find_checkpoint, list_checkpoints
+from tensorbox.runtime import tf
+from tensorbox.training.profiling import _arithmetic
 
 
 @pytest.mark.slow
@@ -28,6 +30,17 @@ def test_each_shipped_hypes_overfits_a_few_images(name, tiny, tmp_path):
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert metrics["AP50"] > 0.95
     assert metrics["AP"] == pytest.approx(tiny.contents(run).state.best_ap, abs=0.002)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "keys", [{"solver.precision": "fp16"}, {"solver.precision": "bf16"}, {"solver.xla": True}]
+)
+def test_other_arithmetic_learns_a_detector_that_loads_in_float32(keys, tiny, tmp_path):
+    quiet = {f"logging.{key}_iter": 1000 for key in ("display", "save", "validate")}
+    run = tiny.train(tmp_path, keys | quiet, max_iter=150)
+    assert {tensor.dtype.name for tensor in tiny.contents(run).tensors.values()} == {"float32"}
+    assert tensorbox.evaluate(run).ap50 > 0.8
 
 
 def test_the_run_folder(finished_run, tiny):
@@ -170,5 +183,18 @@ def test_a_huge_rate_stops_with_the_cure_and_leaves_finite_checkpoints(rate, tin
 @pytest.mark.slow
 def test_the_profile_names_the_costly_operations(tiny, tmp_path, capsys):
     assert main(["train", "--hypes", str(tiny.hypes), "--logdir", str(tmp_path), "--profile"]) == 0
-    assert re.search(r"Conv2DBackpropFilter +\d+ +[\d.]+ +\d+%", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert re.search(r"Conv2DBackpropFilter +\d+ +[\d.]+ +\d+%", printed)
+    assert re.search(r"A step takes \d+ ms at [\d.]+ GFLOP/s", printed)
     assert list(tmp_path.glob("*/plugins/profile/*/*.xplane.pb"))
+
+
+def test_the_profile_counts_arithmetic_as_worked_by_hand():
+    @tf.function
+    def step(images, filters, matrix):
+        maps = tf.nn.conv2d(images, filters, 2, "SAME")  # [2, 4, 4, 5], each from 3 * 3 * 3 inputs
+        return tf.gradients(maps, [images, filters]), tf.reshape(maps, [32, 5]) @ matrix
+
+    shapes = [2, 8, 8, 3], [3, 3, 3, 5], [5, 7]
+    graph = step.get_concrete_function(*map(tf.TensorSpec, shapes)).graph
+    assert _arithmetic(graph) == 3 * (2 * 160 * 27) + 2 * 32 * 5 * 7
