@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 from tensorbox.errors import TensorBoxError
 
 if TYPE_CHECKING:
-    from tensorbox.evaluation import evaluate
+    from tensorbox.evaluation import Figures, Scores, evaluate
     from tensorbox.inference import Detections, Detector
     from tensorbox.training.api import train
 
-__all__ = ["Detections", "Detector", "TensorBoxError", "evaluate", "train"]
+__all__ = ["Detections", "Detector", "Figures", "Scores", "TensorBoxError", "evaluate", "train"]
 __version__ = "1.0.0"
 
 _HOMES = {
     "Detections": "inference",
     "Detector": "inference",
+    "Figures": "evaluation",
+    "Scores": "evaluation",
     "evaluate": "evaluation",
     "train": "training.api",
 }

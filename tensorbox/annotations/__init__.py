@@ -1,7 +1,8 @@
 """Label files of every supported format, read into and written from one `Dataset` type."""
 
-from tensorbox.annotations.classes import renamed, used_classes, with_classes
+from tensorbox.annotations.classes import renamed_where_present, used_classes, with_classes
 from tensorbox.annotations.dataset import ANY_CLASS, UNNAMED, Annotation, Dataset
+from tensorbox.annotations.locating import absolute_path
 from tensorbox.annotations.problems import Problem
 from tensorbox.annotations.reading import read_dataset
 from tensorbox.annotations.splits import split_of
@@ -15,8 +16,9 @@ __all__ = [
     "Annotation",
     "Dataset",
     "Problem",
+    "absolute_path",
     "read_dataset",
-    "renamed",
+    "renamed_where_present",
     "split_of",
     "used_classes",
     "with_classes",

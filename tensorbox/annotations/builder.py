@@ -241,7 +241,10 @@ class Builder:
         return rows[sound], np.bincount(owners[sound], minlength=len(entries)).cumsum().tolist()
 
     def _with_settled_splits(self, annotations: list[Annotation]) -> tuple[Annotation, ...]:
-        """Drop a split that only repeats the training images. One split alone is no split."""
+        """Drop a split that only repeats the training images. One split alone is no split.
+
+        Images in no split are the training images, unless there is a train split.
+        """
         if not any(each.split for each in annotations):
             return tuple(annotations)
         images = defaultdict(set)
@@ -258,6 +261,8 @@ class Builder:
         if None in images:
             assigned = set().union(*(paths for split, paths in images.items() if split))
             annotations = [a for a in annotations if a.split or (a.path, a.frame) not in assigned]
+            if "train" not in images:
+                return tuple(replace(each, split=each.split or "train") for each in annotations)
             for each in (each for each in annotations if each.split is None):
                 message = "it is in none of the set's splits, so training does not use it."
                 self.warn("unlisted image", each.origin, message)

@@ -1,5 +1,6 @@
 """Classes go by name, never by position, between train, test and model."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError, did_you_mean
 
 _DROPPED = -2
+_NO_CLASS = re.compile(rf"(?i)mask|crowd|ignored?([ _-]?regions?)?|don'?t[ _-]?care|{UNNAMED}")
 
 
 def used_classes(dataset: Dataset) -> tuple[str, ...]:
@@ -17,33 +19,31 @@ def used_classes(dataset: Dataset) -> tuple[str, ...]:
     return tuple(name for name, boxes in _box_counts(dataset).items() if boxes)
 
 
-def renamed(dataset: Dataset, mapping: Mapping[str, str]) -> Dataset:
-    """Give classes new names. Classes that get the same name are merged."""
-    if not mapping:
-        return dataset
-    for name in mapping:
-        if name not in dataset.classes:
-            raise TensorBoxError(
-                f"{dataset.source}: data.rename names the class '{name}', but the labels have "
-                f"{_listed(dataset.classes)}.{did_you_mean(name, dataset.classes)}"
-            )
+def renamed_where_present(dataset: Dataset, mapping: Mapping[str, str]) -> Dataset:
+    """Give the classes that it has new names. Classes that get the same name are merged."""
     new_names = [mapping.get(name, name) for name in dataset.classes]
     position = {name: index for index, name in enumerate(dict.fromkeys(new_names))}
     return _relabelled(dataset, tuple(position), [position[name] for name in new_names])
 
 
-def with_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
+def with_classes(
+    dataset: Dataset, names: Sequence[str], *, scoring: bool = False, quiet: bool = False
+) -> Dataset:
     """The same images with exactly the classes `names`. Boxes of other classes are dropped.
 
     Another class that has only ignore regions, such as CrowdHuman's 'mask', marks them for all.
+    For `scoring`, that must be no kind of object: a difficult cat does not excuse a dog.
     """
     counts = _box_counts(dataset)
     used = [name for name, boxes in counts.items() if boxes]
     target = _matches(dataset, used, list(names))
-    if dropped := [name for name in used if name not in target]:
+    if not quiet and (dropped := [name for name in used if name not in target]):
         boxes = count(sum(counts[name] for name in dropped), "box")
         warn(f"{dataset.source}: left out {boxes} of other classes: {_listed(dropped)}.")
-    labels = [target.get(name, _DROPPED if counts[name] else ANY_CLASS) for name in dataset.classes]
+    shared = {name for name, boxes in counts.items() if not boxes}
+    if scoring and dataset.format != "MOT":  # whose distractors have classes of their own
+        shared = set(filter(_NO_CLASS.fullmatch, shared))
+    labels = [target.get(n, ANY_CLASS if n in shared else _DROPPED) for n in dataset.classes]
     return _relabelled(dataset, tuple(names), labels)
 
 

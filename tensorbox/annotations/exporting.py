@@ -52,6 +52,17 @@ def size_of(annotation: Annotation) -> Size | None:
         return None
 
 
+def is_labelled_unrotated(annotation: Annotation) -> bool:
+    """Whether only the stated size shows that the boxes ignore the image's EXIF rotation."""
+    try:
+        return bool(annotation.size) and (
+            read_size(annotation.path) != annotation.size
+            and read_size(annotation.path, annotation.size) == annotation.size
+        )
+    except TensorBoxError:
+        return False
+
+
 def safe_name(name: str) -> str:
     """A file name that is legal on every system and cannot lead out of its folder."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f\ud800-\udfff]', "_", name).strip(". ") or "image"

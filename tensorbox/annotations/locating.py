@@ -8,9 +8,11 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
+from tensorbox.annotations.own_outputs import is_drawing
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.splits import split_named
-from tensorbox.images import IMAGE_SUFFIXES, walk_files
+from tensorbox.folders import walk_files
+from tensorbox.images import IMAGE_SUFFIXES
 
 _LABEL_FOLDER = re.compile(
     r"(.*[-_ ])?(ann(o|ot|otation)?|label|xml|json|csv|gt)s?([-_ ].*)?", re.I
@@ -43,6 +45,12 @@ def shared_tail(parts: list[str], path: Path) -> int:
     """How many of the folders that end a written path also end `path`."""
     pairs = list(zip(reversed(parts[:-1]), reversed(path.parts[:-1]), strict=False))
     return next((i for i, (a, b) in enumerate(pairs) if fold(a) != fold(b)), len(pairs))
+
+
+def absolute_path(path: str | Path) -> Path:
+    """A link to a file is not followed: what belongs with it lies beside the link."""
+    path = Path(path).expanduser()
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
 def as_written(name: str, folder: Path) -> Path:
@@ -119,6 +127,7 @@ def _image_folders(folder: Path) -> list[Path]:
 def _best(found: list[Path], parts: list[str], folder: Path, split: str | None) -> Path:
     def fit(path: Path) -> tuple[int, ...]:
         return (
+            not is_drawing(path),
             shared_tail(parts, path),
             split is not None and split == split_named(path.parts[-4:-1]),
             path.parent == folder or path.parent.name == folder.name,

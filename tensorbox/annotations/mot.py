@@ -17,7 +17,8 @@ from tensorbox.annotations.values import (
     stated_size,
     whole_number,
 )
-from tensorbox.images import IMAGE_SUFFIXES, walk_files
+from tensorbox.folders import walk_files
+from tensorbox.images import IMAGE_SUFFIXES
 
 
 class _Columns(NamedTuple):

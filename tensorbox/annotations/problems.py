@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensorbox.annotations.dataset import Dataset
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
 
@@ -35,3 +36,11 @@ def warn_once_per_kind(problems: Sequence[Problem]) -> None:
     for kind, number in Counter(problem.kind for problem in problems).items():
         first = next(problem for problem in problems if problem.kind == kind)
         warn(f"{count(number, kind)}{', the first' if number > 1 else ''} at {first}")
+
+
+def refuse_lost_boxes(dataset: Dataset) -> None:
+    if lost := next((each for each in dataset.annotations if each.boxes_lost), None):
+        raise TensorBoxError(
+            f"{lost.origin}: its boxes are fractions of {lost.path}, which cannot be read. "
+            "Restore the image, or remove it from the labels."
+        )

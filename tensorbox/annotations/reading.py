@@ -21,6 +21,7 @@ from tensorbox.annotations import (
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.files import guessed_code_page
+from tensorbox.annotations.locating import absolute_path
 from tensorbox.annotations.problems import Problem, Unreadable, warn_once_per_kind
 from tensorbox.annotations.recognising import Kind, label_files_in, recognise
 from tensorbox.errors import did_you_mean
@@ -48,8 +49,7 @@ def read_dataset(path: str | Path, problems: list[Problem] | None = None) -> Dat
     Prints one counted warning for each kind of flaw, and raises at the first error. Given a list
     of `problems`, it instead appends them all and reads on where it can.
     """
-    source = Path(path).expanduser()
-    source = source.resolve() if source.is_dir() else source.parent.resolve() / source.name
+    source = absolute_path(path)
     builder = Builder(source, read_on=problems is not None)
     format = ""
     with _without_garbage_collection():

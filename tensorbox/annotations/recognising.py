@@ -7,12 +7,14 @@ from pathlib import Path
 
 from tensorbox.annotations.csv_table import is_header
 from tensorbox.annotations.files import decode, opened, starts_a_tfrecord
+from tensorbox.annotations.own_outputs import by_authorship
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import is_number, number
 from tensorbox.annotations.voc import annotations_beside
 from tensorbox.annotations.yolo import twin_folder
-from tensorbox.images import IMAGE_SUFFIXES, walk_files
+from tensorbox.folders import walk_files
+from tensorbox.images import IMAGE_SUFFIXES
 
 _HEAD_BYTES = 2**16
 _FOLDER_DEPTH = 5
@@ -150,17 +152,15 @@ def _kind_of_row(line: str) -> Kind | None:
 
 def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
     """The label files of one kind in a folder, each with the split that its path speaks of."""
-    groups = defaultdict(list)
-    for file in walk_files(folder, _FOLDER_DEPTH):
-        if file.suffix.lower() not in IMAGE_SUFFIXES:
-            groups[file.parent, file.suffix.lower()].append(file)
-    found: dict[Kind, list[Path]] = defaultdict(list)
-    for (_, suffix), files in groups.items():
-        for kind, members in _kinds_of(files, suffix).items():
-            found[kind] += members
+    files = walk_files(folder, _FOLDER_DEPTH)
+    users, drafts, results = by_authorship(
+        folder, (file for file in files if file.suffix.lower() not in IMAGE_SUFFIXES)
+    )
+    found = _by_kind(users)
+    if not found and (labels := twin_folder(folder, "images|jpegimages", "labels", "Annotations")):
+        return label_files_in(labels)
+    found = found or _by_kind(drafts) or _by_kind(results)
     if not found:
-        if labels := twin_folder(folder, "images|jpegimages", "labels", "Annotations"):
-            return label_files_in(labels)
         raise Unreadable(folder, f"found no labels in this folder. {_SUPPORTED}.")
     kind = next(kind for kind in Kind if kind in found)
 
@@ -171,6 +171,17 @@ def label_files_in(folder: Path) -> tuple[Kind, list[tuple[Path, str | None]]]:
         return split_named(names[:-1]) or split_named(names[-1:])
 
     return kind, _chosen(kind, [(file, split_of(file)) for file in sorted(found[kind])])
+
+
+def _by_kind(files: list[Path]) -> dict[Kind, list[Path]]:
+    groups = defaultdict(list)
+    for file in files:
+        groups[file.parent, file.suffix.lower()].append(file)
+    found: dict[Kind, list[Path]] = defaultdict(list)
+    for (_, suffix), group in groups.items():
+        for kind, members in _kinds_of(group, suffix).items():
+            found[kind] += members
+    return found
 
 
 def _kinds_of(files: list[Path], suffix: str) -> dict[Kind, list[Path]]:

@@ -7,13 +7,19 @@ from typing import Any
 
 from tensorbox.annotations.builder import Builder, Entry
 from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, UNNAMED, Annotation, Dataset
-from tensorbox.annotations.exporting import Box, boxes_of
+from tensorbox.annotations.exporting import Box, boxes_of, is_labelled_unrotated
 from tensorbox.annotations.files import parse_json, read_text, writing
 from tensorbox.annotations.locating import relative_name
 from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.values import corners, flag, number, stated_size, text_of
-from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_size
+from tensorbox.annotations.values import (
+    corners,
+    flag,
+    is_number,
+    number,
+    stated_size,
+    text_of,
+    whole_number,
+)
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 
@@ -36,6 +42,8 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
             entry = builder.image(name, file, origin, f"{origin} ({name}), box", split)
             if isinstance(size := record.get("unrotated_size"), list) and len(size) == 2:
                 entry.size = stated_size(*size)
+            if is_number(frame := str(record.get("frame"))) and not frame.startswith("-"):
+                entry.frame = whole_number(frame, "frame")
             for position, rect in enumerate(rects or (), start=1):
                 try:
                     _read_rect(rect, position, entry, builder)
@@ -81,22 +89,11 @@ def write_tensorbox_json(
     with writing(Path(out)) as file:
         file.write("[")
         for index, annotation in enumerate(annotations):
-            record: dict[str, Any] = {
-                "image_path": relative_name(annotation.path, folder),
-                "rects": [rect(box) for box in boxes_of(annotation)],
-            }
-            if _drawn_unrotated(annotation):
+            record: dict[str, Any] = {"image_path": relative_name(annotation.path, folder)}
+            if annotation.frame is not None:
+                record["frame"] = annotation.frame
+            record["rects"] = [rect(box) for box in boxes_of(annotation)]
+            if is_labelled_unrotated(annotation):
                 record["unrotated_size"] = annotation.size
             file.write((",\n" if index else "\n") + json.dumps(record))
         file.write("\n]\n")
-
-
-def _drawn_unrotated(annotation: Annotation) -> bool:
-    """Whether only the stated size shows that the boxes ignore the image's EXIF rotation."""
-    try:
-        return bool(annotation.size) and (
-            read_size(annotation.path) != annotation.size
-            and read_size(annotation.path, annotation.size) == annotation.size
-        )
-    except TensorBoxError:
-        return False

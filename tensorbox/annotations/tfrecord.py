@@ -6,6 +6,7 @@ import re
 import struct
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -16,7 +17,8 @@ from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.exporting import safe_name
+from tensorbox.annotations.dataset import Dataset
+from tensorbox.annotations.exporting import copy_image, safe_name
 from tensorbox.annotations.files import decode, opened, starts_a_tfrecord, tfrecord_checksum
 from tensorbox.annotations.label_map import label_map_near
 from tensorbox.annotations.locating import parts_of
@@ -35,6 +37,22 @@ _Features = dict[str, list[Any]]
 def unpacked_images() -> Path:
     """The cache in which the images inside records become files."""
     return platformdirs.user_cache_path("tensorbox") / "tfrecords"
+
+
+def with_lasting_images(dataset: Dataset, out: Path) -> Dataset:
+    """Copy the images that came out of TFRecords from the cache to a folder beside `out`."""
+    cache = unpacked_images()
+    folder = out.parent.resolve() / f"{out.name.partition('.')[0]}_images"
+    annotations = []
+    for annotation in dataset.annotations:
+        if annotation.path.is_relative_to(cache):
+            path = folder / annotation.path.name
+            if path.exists() and path.read_bytes() != annotation.path.read_bytes():
+                path = folder / annotation.path.relative_to(cache)  # never replace another image
+            copy_image(annotation, path)
+            annotation = replace(annotation, path=path)
+        annotations.append(annotation)
+    return replace(dataset, annotations=tuple(annotations))
 
 
 def shards_of(path: Path) -> list[Path]:

@@ -21,7 +21,8 @@ from tensorbox.annotations.locating import as_written, fold, parts_of, stem_of
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import Corners, corners, flag, number, stated_size
-from tensorbox.images import IMAGE_SUFFIXES, walk_files
+from tensorbox.folders import walk_files
+from tensorbox.images import IMAGE_SUFFIXES
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 

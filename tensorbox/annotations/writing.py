@@ -9,22 +9,23 @@ from pathlib import Path
 
 from tensorbox.annotations import al, coco, csv_table, idl, tensorbox_json, voc, yolo
 from tensorbox.annotations.dataset import UNNAMED, Annotation, Dataset
-from tensorbox.annotations.exporting import size_of
+from tensorbox.annotations.exporting import is_labelled_unrotated, size_of
+from tensorbox.annotations.problems import refuse_lost_boxes
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError, did_you_mean
-from tensorbox.images import is_litter, read_size
+from tensorbox.folders import is_litter
 
 
 @dataclass(frozen=True)
 class _Format:
     title: str
     write: Callable[[Dataset, Path], None]
-    carries: str  # which of: names, ignore, sizes, splits, frames
+    carries: str  # which of: names, ignore, sizes, rotation (without sizes), splits, frames
     is_folder: bool = False
 
 
 _FORMATS = {
-    "tensorbox": _Format("TensorBox JSON", tensorbox_json.write, "names ignore"),
+    "tensorbox": _Format("TensorBox JSON", tensorbox_json.write, "names ignore rotation frames"),
     "idl": _Format(".idl", idl.write, "frames"),
     "al": _Format(".al", al.write, "frames"),
     "coco": _Format("COCO", coco.write, "names ignore sizes"),
@@ -40,7 +41,7 @@ def format_for(out: Path, format: str | None) -> str:
     if format is None:
         extension = out.name.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")[2]
         return extension if "." in out.name and extension in ("idl", "al", "csv") else "tensorbox"
-    name = {"json": "tensorbox"}.get(format.lower(), format.lower())
+    name = format.lower()
     if name not in _FORMATS:
         known = ", ".join(FORMATS)
         raise TensorBoxError(
@@ -53,11 +54,7 @@ def write_dataset(dataset: Dataset, out: Path, format: str = "tensorbox") -> Non
     """Write each image once. `out`, a folder for VOC and YOLO, appears whole or not at all."""
     out = Path(out)
     chosen = _FORMATS[format_for(out, format)]
-    if lost := next((each for each in dataset.annotations if each.boxes_lost), None):
-        raise TensorBoxError(
-            f"{lost.origin}: its boxes are fractions of {lost.path}, which cannot be read. "
-            "Restore the image, or remove it from the labels."
-        )
+    refuse_lost_boxes(dataset)
     dataset = replace(dataset, annotations=each_image_once(dataset))
     if chosen.is_folder:
         with _new_folder(out) as folder:
@@ -113,18 +110,10 @@ def _losses(dataset: Dataset, carries: list[str]) -> Iterator[str]:
     if "sizes" in carries:
         if unknown := sum(size_of(each) is None for each in images):
             yield f"states image sizes, which are unknown for {count(unknown, 'missing image')}"
-    elif sideways := sum(map(_is_labelled_unrotated, images)):
+    elif "rotation" not in carries and (
+        sideways := sum(each.scores is None and is_labelled_unrotated(each) for each in images)
+    ):
         yield (
             f"cannot carry image sizes, which show that the boxes of {count(sideways, 'image')} "
             "ignore the EXIF rotation. Remove those images' EXIF tags, or write COCO or VOC"
         )
-
-
-def _is_labelled_unrotated(annotation: Annotation) -> bool:
-    if annotation.size is None or annotation.scores is not None:
-        return False
-    try:
-        upright = read_size(annotation.path)
-        return upright != annotation.size and upright != read_size(annotation.path, annotation.size)
-    except TensorBoxError:
-        return False

@@ -14,7 +14,8 @@ from tensorbox.annotations.locating import fold, stem_of
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.values import Corners, is_number, number, whole_number
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import IMAGE_SUFFIXES, read_size, walk_files
+from tensorbox.folders import walk_files
+from tensorbox.images import IMAGE_SUFFIXES, read_size
 
 
 class LabelReader:

@@ -16,7 +16,7 @@ from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import text_of, whole_number
 from tensorbox.annotations.yolo import LabelReader, twin_folder
-from tensorbox.images import walk_files
+from tensorbox.folders import walk_files
 
 _NAME_FILES = (
     r"data(set)?\.ya?ml",
@@ -25,6 +25,11 @@ _NAME_FILES = (
     r".*\.names(\.txt)?|_darknet\.labels",
     r"notes\.json",
     r"(labels|(class_?)?names|predefined_classes)\.txt",
+)
+# The way from a set's own folder, which has its class names, down to its labels.
+_USUAL_WAY = re.compile(
+    r"(?i)((train|val|valid|validation|test)\d*/)?"
+    r"((labels|images|jpegimages|obj(_\w+_data)?)/.*)?"
 )
 
 
@@ -172,13 +177,32 @@ def _names_near(folder: Path, builder: Builder, skip_yaml: bool) -> tuple[dict[i
         files = [file for file in walk_files(home, 0) if file.is_file()]
         for pattern in _NAME_FILES[2 if skip_yaml else 0 :]:
             for file in (file for file in files if re.fullmatch(pattern, file.name.lower())):
-                if file.suffix.lower() not in (".yaml", ".yml"):
-                    if names := _listed_names(file, builder):
-                        return names, False
-                elif re.search(r"(?im)^\W*names\W*:", read_text(file)):
-                    builder.files[file], settings = None, _yaml(file)
-                    return _names_in(settings, file, builder), "kpt_shape" in settings
+                is_new = file not in builder.files
+                if found := _names_from(file, builder):
+                    if is_new:
+                        _doubt_distant_names(file, folder, builder)
+                    return found
     return {}, False
+
+
+def _names_from(file: Path, builder: Builder) -> tuple[dict[int, str], bool] | None:
+    if file.suffix.lower() not in (".yaml", ".yml"):
+        names = _listed_names(file, builder)
+        return (names, False) if names else None
+    if not re.search(r"(?im)^\W*names\W*:", read_text(file)):
+        return None
+    builder.files[file], settings = None, _yaml(file)
+    return _names_in(settings, file, builder), "kpt_shape" in settings
+
+
+def _doubt_distant_names(file: Path, labels: Path, builder: Builder) -> None:
+    way = "".join(f"{part}/" for part in labels.relative_to(file.parent).parts)
+    if not file.is_relative_to(builder.source) and not _USUAL_WAY.fullmatch(way):
+        message = (
+            f"it lies outside {builder.source}, but names its classes. "
+            f"If these are another set's names, put a classes.txt in {labels}."
+        )
+        builder.warn("distant class list", file, message)
 
 
 def _reader_near(folder: Path, builder: Builder) -> LabelReader:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from tensorbox.annotations import Dataset, Problem
     from tensorbox.hypes import Hypes
 
-_DEFAULT_HYPES = "overfeat_rezoom"
 _DEFAULT_OUT = Path("output", "check")
 _PRINTED_PER_KIND = 50
 
@@ -25,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--hypes",
         metavar="FILE_OR_NAME",
-        default=_DEFAULT_HYPES,
-        help="the hypes that you will train with (default: %(default)s)",
+        help="the hypes that you will train with (default: the same as for train)",
     )
     parser.add_argument(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key; repeatable"
@@ -47,8 +45,10 @@ def run(options: argparse.Namespace) -> int:
     from tensorbox.feed.derive import derive_settings
     from tensorbox.feed.description import description_lines
     from tensorbox.feed.review import review
+    from tensorbox.training.planning import DEFAULT_HYPES
 
-    given = _hypes(options)
+    hypes_name = options.hypes or DEFAULT_HYPES
+    given = _hypes(hypes_name, options)
     found = review(given.data)
     if (
         len(found.problems) == 1
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     figures = [*description_lines(found.sets), ""]
     if class_counts(train):
         hypes, derived = derive_settings(given, train)
-        figures += [f"With the hypes {options.hypes}:", *derived]
+        figures += [f"With the hypes {hypes_name}:", *derived]
         figures += [*coverage_lines(train, given, hypes), ""]
 
     errors = sum(problem.fatal for problem in found.problems)
@@ -81,19 +81,18 @@ def run(options: argparse.Namespace) -> int:
     return 1 if errors else 0
 
 
-def _hypes(options: argparse.Namespace) -> "Hypes":
+def _hypes(name: str, options: argparse.Namespace) -> "Hypes":
+    from tensorbox.annotations import absolute_path
     from tensorbox.hypes import load_hypes, updated
     from tensorbox.hypes.loading import parse_assignments
 
     if not options.path:
         raise TensorBoxError("PATH is empty. Give a label file or a data set's folder.")
     overrides = parse_assignments(options.set)
-    hypes = load_hypes(options.hypes, overrides)
+    hypes = load_hypes(name, overrides)
     test = options.test_boxes or overrides.get("data.test_idl", "")
-    if (
-        not test
-        and Path(hypes.data.train_idl or options.path).resolve() == Path(options.path).resolve()
-    ):
+    own = hypes.data.train_idl or options.path
+    if not test and absolute_path(own) == absolute_path(options.path):
         test = hypes.data.test_idl  # it is left out where it belongs to another training set
     return updated(hypes, {"data.train_idl": options.path, "data.test_idl": test})
 

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from tensorbox.annotations import read_dataset, write_dataset
+    from tensorbox.annotations.tfrecord import with_lasting_images
     from tensorbox.annotations.writing import each_image_once, format_for
 
     out = Path(options.out).expanduser()
@@ -36,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     _refuse_to_overwrite(dataset, out)
     dataset = replace(dataset, annotations=each_image_once(dataset))
     if format not in ("voc", "yolo"):  # those two copy all their images
-        dataset = _with_lasting_images(dataset, out)
+        dataset = with_lasting_images(dataset, out)
     write_dataset(dataset, out, format)
     images = count(len(dataset.annotations), "image")
     boxes = count(sum(len(each.boxes) for each in dataset.annotations), "box")
@@ -47,22 +48,3 @@ def _refuse_to_overwrite(dataset: "Dataset", out: Path) -> None:
     inputs = [dataset.source, *dataset.files, *(each.path for each in dataset.annotations)]
     if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
         raise TensorBoxError(f"{out} is part of the input, and would be lost. Name another OUT.")
-
-
-def _with_lasting_images(dataset: "Dataset", out: Path) -> "Dataset":
-    """Copy the images that came out of TFRecords from the cache to a folder beside `out`."""
-    from tensorbox.annotations.exporting import copy_image
-    from tensorbox.annotations.tfrecord import unpacked_images
-
-    cache = unpacked_images()
-    folder = out.parent.resolve() / f"{out.name.partition('.')[0]}_images"
-    annotations = []
-    for annotation in dataset.annotations:
-        if annotation.path.is_relative_to(cache):
-            path = folder / annotation.path.name
-            if path.exists() and path.read_bytes() != annotation.path.read_bytes():
-                path = folder / annotation.path.relative_to(cache)  # never replace another image
-            copy_image(annotation, path)
-            annotation = replace(annotation, path=path)
-        annotations.append(annotation)
-    return replace(dataset, annotations=tuple(annotations))

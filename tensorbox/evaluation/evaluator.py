@@ -4,20 +4,23 @@ import math
 import re
 from pathlib import Path
 
-from tensorbox.annotations import Dataset, used_classes
+from tensorbox.annotations import Dataset, absolute_path, used_classes
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.evaluation.detecting import detect, read_truth, truth_for
+from tensorbox.evaluation.detecting import detect
 from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import Outputs
 from tensorbox.evaluation.pairing import paired_with, read_predictions, with_same_classes
 from tensorbox.evaluation.pictures import write_pictures
 from tensorbox.evaluation.result import Result
 from tensorbox.evaluation.summary import summary_lines
-from tensorbox.evaluation.table import precision_recall_table, table_summary
+from tensorbox.evaluation.table import table_summary
+from tensorbox.evaluation.truth import read_truth, truth_for
 from tensorbox.inference import Detector
 from tensorbox.inference.engines import format_of
 from tensorbox.runs import Checkpoint
+
+_WORD_LENGTH = 48  # four such names and `expname` must fit in one file name
 
 
 def evaluate(
@@ -121,7 +124,11 @@ def check_ranges(
 def _outputs(
     out: str | Path | None, source: Path, truth: Dataset, expname: str, iou_threshold: float
 ) -> Outputs:
-    name = "_".join(filter(None, ["evaluation", source.stem, truth.source.stem, expname]))
+    model, labels = (absolute_path(path) for path in (source, truth.source))
+    words = [model.parent.name, model.name, "on", labels.parent.name, labels.name]
+    name = "_".join(
+        filter(None, ["evaluation", *(word[-_WORD_LENGTH:] for word in words), expname])
+    )
     folder = Path("output", name) if out is None else Path(out).expanduser()
     return Outputs.inside(folder, iou_threshold)
 
@@ -133,9 +140,8 @@ def _scored(
     if not used_classes(truth):
         warn(f"{truth.source} has no objects to find, so AP and recall are given as 0.")
     result = Result.of(truth, found, iou_threshold, min_conf)
-    table = precision_recall_table(result.diagnosis.comparison, iou_threshold)
-    outputs.write(result, table)
-    old_lines = [*table_summary(table), ""] if outputs.old_files else []
+    outputs.write(result)
+    old_lines = [*table_summary(result.table), ""] if outputs.old_files else []
     for line in [*old_lines, *summary_lines(result), f"Report: {outputs.report}"]:
         say(line)
     return result

@@ -10,12 +10,12 @@ from typing import Any
 
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.evaluation.detecting import detect, read_truth, truth_for
+from tensorbox.evaluation.detecting import detect
 from tensorbox.evaluation.evaluator import check_ranges
 from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import Outputs
 from tensorbox.evaluation.result import Result, named_figures
-from tensorbox.evaluation.table import precision_recall_table
+from tensorbox.evaluation.truth import read_truth, truth_for
 from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint, is_running, list_checkpoints
 from tensorbox.runs.checkpoints import HYPES_FILE
@@ -59,9 +59,7 @@ def follow(
             threshold = detector.threshold if min_conf is None else min_conf
             found = detect(detector, truth, tile, quiet=True)
             result = Result.of(truth, found, iou_threshold, threshold)
-            outputs.write(
-                result, precision_recall_table(result.diagnosis.comparison, iou_threshold)
-            )
+            outputs.write(result)
             scores[checkpoint.step] = result.scores
             log.add(checkpoint.step, result.scores)
             del detector

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from tensorbox.annotations import Dataset, write_dataset, write_tensorbox_json
 from tensorbox.annotations.exporting import file_names
 from tensorbox.errors import TensorBoxError
@@ -85,7 +83,7 @@ class Outputs:
                 f"{self.folder}: cannot write there ({error.strerror}). Give another --out."
             ) from error
 
-    def write(self, result: Result, table: np.ndarray) -> None:
+    def write(self, result: Result) -> None:
         """Write all but the drawn images."""
         # Matplotlib and Jinja are slow to import, and training imports this package.
         from tensorbox.evaluation.plot import write_plot
@@ -100,7 +98,7 @@ class Outputs:
             for dataset, path in zip([predictions, result.truth], self.old_files, strict=True):
                 _write_old_file(dataset, path)
         write_metrics(result, self.metrics)
-        write_table(table, self.table)
+        write_table(result.table, self.table)
         write_plot(result, self.plot)
         write_report(result, self.report)
 

@@ -15,13 +15,15 @@ from tensorbox.annotations import (
     Dataset,
     Problem,
     read_dataset,
-    renamed,
+    renamed_where_present,
     used_classes,
     with_classes,
 )
+from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.images import IMAGE_SUFFIXES
 
 
 def read_predictions(path: str | Path) -> Dataset:
@@ -34,21 +36,39 @@ def read_predictions(path: str | Path) -> Dataset:
     warn_once_per_kind(problems)
     if used_classes(saved) and all(image.scores is None for image in saved.annotations):
         warn(f"{saved.source} has no scores, so every box is taken as certain.")
-    return saved
+    return _with_every_score(saved)
+
+
+def _with_every_score(saved: Dataset) -> Dataset:
+    """Where only some boxes have a score, the others get 1."""
+    annotations, unscored = [], []
+    for image in saved.annotations:
+        if image.scores is not None and (missing := image.scores == NO_SCORE).any():
+            unscored += [image.origin] * int((missing & ~image.ignore).sum())
+            image = replace(image, scores=np.where(missing, 1.0, image.scores))
+        annotations.append(image)
+    if unscored:
+        warn(
+            f"{count(len(unscored), 'box')} without a score, the first at {unscored[0]}: "
+            "taken as certain. Give every box a score."
+        )
+    return replace(saved, annotations=tuple(annotations))
 
 
 def with_same_classes(truth: Dataset, predictions: Dataset) -> tuple[Dataset, Dataset]:
     """Both sides with one name for each class. A class that only one side has is kept."""
     spelling = {name.casefold(): name for name in truth.classes}
     unknown = [name for name in predictions.classes if name not in truth.classes]
-    predictions = renamed(predictions, {n: spelling.get(n.casefold(), n) for n in unknown})
+    predictions = renamed_where_present(
+        predictions, {n: spelling.get(n.casefold(), n) for n in unknown}
+    )
     ours, theirs = used_classes(truth), used_classes(predictions)
     if ours and theirs and not set(theirs) & set(truth.classes):
         is_single = len(ours) == len(theirs) == 1
         if is_single and (theirs == (UNNAMED,) or predictions.numbered):
-            predictions = renamed(predictions, {theirs[0]: ours[0]})
+            predictions = renamed_where_present(predictions, {theirs[0]: ours[0]})
         elif is_single and (ours == (UNNAMED,) or truth.numbered):
-            truth = renamed(truth, {ours[0]: theirs[0]})
+            truth = renamed_where_present(truth, {ours[0]: theirs[0]})
         else:
             raise TensorBoxError(
                 f"{predictions.source}: none of its classes ({', '.join(theirs[:8])}) is in "
@@ -61,7 +81,7 @@ def with_same_classes(truth: Dataset, predictions: Dataset) -> tuple[Dataset, Da
             f"{truth.source} has no class named {', '.join(strangers[:8])}. Such predictions are "
             "false alarms, but do not lower AP."
         )
-    return with_classes(truth, tuple(dict.fromkeys([*ours, *theirs]))), predictions
+    return with_classes(truth, tuple(dict.fromkeys([*ours, *theirs])), scoring=True), predictions
 
 
 def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
@@ -95,10 +115,13 @@ def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
             f"leaving out the predictions for {count(len(unused), 'image')} that {truth.source} "
             f"does not list, such as {unused[0].name}."
         )
-    paired = [
-        _merged(image, entries[partners.get(image.path), image.frame])
-        for image in truth.annotations
-    ]
+    paired = []
+    for image in truth.annotations:
+        partner = partners.get(image.path)
+        found = entries[partner, image.frame]
+        if not found and image.path.suffix.lower() in IMAGE_SUFFIXES:  # a still needs no frame
+            found = entries[partner, None]
+        paired.append(_merged(image, found))
     return replace(predictions, annotations=tuple(paired))
 
 

@@ -11,6 +11,7 @@ from tensorbox.annotations.dataset import Dataset
 from tensorbox.evaluation.diagnosis import Diagnosis
 from tensorbox.evaluation.matching import Comparison
 from tensorbox.evaluation.metrics import Figures, Scores, score
+from tensorbox.evaluation.table import precision_recall_table
 
 WORST_IMAGES = 12
 _MOST_GAPS = 1000
@@ -22,6 +23,7 @@ class Result:
     predictions: Dataset  # an entry for each image of `truth`, in its order
     scores: Scores
     diagnosis: Diagnosis
+    table: np.ndarray  # the original TensorBox's precision/recall table
 
     @classmethod
     def of(
@@ -29,7 +31,8 @@ class Result:
     ) -> Self:
         scores = score(truth, predictions, iou_threshold, min_conf)
         diagnosis = Diagnosis.of(Comparison.of(truth, predictions), iou_threshold)
-        return cls(truth, predictions, scores, diagnosis)
+        table = precision_recall_table(diagnosis.comparison, iou_threshold)
+        return cls(truth, predictions, scores, diagnosis, table)
 
     def scored_classes(self) -> list[tuple[int, str, Figures]]:
         """The label, name and figures of each class that has objects."""
@@ -58,7 +61,7 @@ def write_metrics(result: Result, path: Path) -> None:
         "images": scores.images,
         "iou_threshold": scores.iou_threshold,
         "min_conf": scores.min_conf,
-        "source": str(result.predictions.source),
+        "predictions_from": str(result.predictions.source),
         "test_boxes": str(result.truth.source),
         "at_min_conf": diagnosis.counts(levels),
         "confusion_matrix": {"classes": [*comparison.classes, None], "counts": matrix.tolist()},

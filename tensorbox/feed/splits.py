@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from tensorbox.annotations import (
     Dataset,
     Problem,
+    absolute_path,
     read_dataset,
-    renamed,
+    renamed_where_present,
     split_of,
     used_classes,
     with_classes,
@@ -36,7 +36,7 @@ def load_splits(hypes: Hypes) -> Splits:
     """Read and check the data. Prints the warnings, and raises on the first error."""
     data, seed = hypes.data, hypes.solver.rnd_seed
     problems: list[Problem] = []
-    train, test = select_sets(data, *read_sources(data), problems)
+    train, test = select_sets(data, *read_sources(data), problems, warn_test_only=True)
 
     # The whole training set is checked before any of it is held out, so that a resumed run
     # opens the same sample and skips the same images.
@@ -78,18 +78,24 @@ def read_sources(
     data: Data, problems: list[Problem] | None = None
 ) -> tuple[Dataset, Dataset | None]:
     """What the two keys name. Where they name the same, it is read once and returned twice."""
-    train_path, test_path = Path(data.train_idl).expanduser(), Path(data.test_idl).expanduser()
-    source = read_dataset(train_path, problems)
+    source = read_dataset(data.train_idl, problems)
     if not data.test_idl:
         return source, None
-    same = train_path.resolve() == test_path.resolve()
-    return source, source if same else read_dataset(test_path, problems)
+    same = absolute_path(data.train_idl) == absolute_path(data.test_idl)
+    return source, source if same else read_dataset(data.test_idl, problems)
 
 
 def select_sets(
-    data: Data, source: Dataset, test_source: Dataset | None, problems: list[Problem]
+    data: Data,
+    source: Dataset,
+    test_source: Dataset | None,
+    problems: list[Problem],
+    warn_test_only: bool = False,
 ) -> tuple[Dataset, Dataset | None]:
-    """The images and classes that the hypes choose. Appends what is wrong with the classes."""
+    """The images and classes that the hypes choose. Appends what is wrong with the classes.
+
+    Classes that only the test set has are left to the caller to report, unless `warn_test_only`.
+    """
     train, test = split_of(source, "train"), None
     if test_source is not None:
         test = split_of(test_source, "test") or test_source
@@ -103,7 +109,8 @@ def select_sets(
     problems += slip_problems(*sets[:fresh])
 
     if classes := data.classes or used_classes(sets[0]):
-        given, sets = sets[0], [with_classes(dataset, classes) for dataset in sets]
+        quiet = not (warn_test_only or data.classes or data.truncate_data)
+        given, sets = sets[0], [with_classes(dataset, classes, quiet=quiet) for dataset in sets]
         problems += _unlearnable_classes(given, sets[0])
     return sets[0], None if test is None else sets[1]
 
@@ -119,10 +126,6 @@ def _renamed(sets: list[Dataset], mapping: Mapping[str, str]) -> list[Dataset]:
                 f"have it.{hint}"
             )
     return [renamed_where_present(dataset, mapping) for dataset in sets]
-
-
-def renamed_where_present(dataset: Dataset, mapping: Mapping[str, str]) -> Dataset:
-    return renamed(dataset, {old: new for old, new in mapping.items() if old in dataset.classes})
 
 
 def _unlearnable_classes(given: Dataset, chosen: Dataset) -> Iterator[Problem]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensorbox.annotations import absolute_path
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.demo import demo_set
@@ -15,7 +16,7 @@ from tensorbox.hypes.loading import all_values, derived_keys
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint, read_run_hypes
 from tensorbox.training.request import Request
 
-_DEFAULT_HYPES = "lstm_rezoom"
+DEFAULT_HYPES = "lstm_rezoom"  # of `train` and `check`
 
 
 class Plan(NamedTuple):
@@ -79,7 +80,7 @@ def _resumed_hypes(folder: Path, overrides: dict[str, Any]) -> Hypes:
     elif "data.train_idl" in overrides and stored.test_idl == stored.train_idl:
         moved["data.test_idl"] = overrides["data.train_idl"]
     elif "data.train_idl" in overrides and not Path(stored.test_idl).exists():
-        beside = Path(overrides["data.train_idl"]).resolve().parent / Path(stored.test_idl).name
+        beside = absolute_path(overrides["data.train_idl"]).parent / Path(stored.test_idl).name
         moved["data.test_idl"] = str(beside)
     return read_run_hypes(folder, moved | overrides)
 
@@ -89,7 +90,7 @@ def _default_source(overrides: Mapping[str, Any]) -> str | dict[str, Any]:
     weights = overrides.get("solver.weights")
     folder = find_checkpoint(weights).folder if weights else None
     if folder is None or not (folder / HYPES_FILE).is_file():
-        return _DEFAULT_HYPES
+        return DEFAULT_HYPES
     old = read_run_hypes(folder)
     stale = set()
     if "data.train_idl" in overrides:
@@ -103,7 +104,7 @@ def _with_absolute_paths(hypes: Hypes) -> Hypes:
         "data.test_idl": hypes.data.test_idl or hypes.data.train_idl,
         "solver.weights": hypes.solver.weights,
     }
-    absolute = {key: str(Path(path).expanduser().resolve()) for key, path in paths.items() if path}
+    absolute = {key: str(absolute_path(path)) for key, path in paths.items() if path}
     return updated(hypes, absolute)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tensorbox.annotations import read_dataset, renamed, used_classes, with_classes
+from tensorbox.annotations import read_dataset, renamed_where_present, used_classes, with_classes
 from tensorbox.errors import TensorBoxError
 
 
@@ -67,10 +67,8 @@ def test_numbered_classes_take_names_in_order(tree, contents):
             with_classes(dataset, ["5", "6", "7"])
 
 
-def test_renaming_merges_and_suggests(labelled, contents):
+def test_renaming_merges(labelled, contents):
     dataset = labelled("car", "bus", "~person")
-    merged = renamed(dataset, {"car": "vehicle", "bus": "vehicle"})
+    merged = renamed_where_present(dataset, {"car": "vehicle", "bus": "vehicle", "van": "x"})
     assert [box[0] for box in contents(merged)["a.jpg"]] == ["vehicle", "vehicle", "~person"]
     assert used_classes(merged) == ("vehicle",)
-    with pytest.raises(TensorBoxError, match="Did you mean 'person'"):
-        renamed(dataset, {"persn": "x"})

@@ -376,3 +376,50 @@ def test_limits_on_size(tree, monkeypatch):
 def test_a_mistyped_path_gets_a_suggestion(tree):
     with pytest.raises(TensorBoxError, match=r"Did you mean 'train\.json'"):
         read_dataset(tree({"train.json": "[]"}) / "trian.json")
+
+
+TABLE = "image,x1,y1,x2,y2\na.jpg,1,2,30,40\n"
+SAVED = json.dumps([{"image_path": "a.jpg", "rects": [{"x1": 5, "y1": 5, "x2": 9, "y2": 9}]}])
+PREDICTED = {"found/predictions.json": SAVED, "found/counts.csv": "image_path,frame,class,count\n"}
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        {"predictions.json": SAVED},
+        {"output/run/held_out.json": SAVED},
+        {"run/hypes.json": "{}", "run/metrics.jsonl": "", "run/any/val.json": SAVED},
+        {"run/save.ckpt-5.gt_val.json": SAVED},
+        PREDICTED | {"found/labels.json": SAVED, "found/drawn/a.jpg": SIZE},
+    ],
+)
+def test_our_outputs_are_not_the_labels(tree, contents, outputs):
+    root = tree({"a.csv": TABLE, "pics/a.jpg": SIZE, **outputs})
+    dataset = read_dataset(root)
+    assert contents(dataset) == {"a.jpg": [("object", 1, 2, 30, 40)]}
+    assert dataset.annotations[0].path == root / "pics/a.jpg"
+
+
+def test_our_outputs_are_read_where_there_is_nothing_else(tree):
+    assert read_dataset(tree(PREDICTED)).format == "TensorBox JSON"
+    assert read_dataset(tree({"found/labels.csv": TABLE})).format == "CSV"
+
+
+def test_images_in_no_split_train_where_no_others_do(tree, capsys):
+    rows = "image,x1,y1,x2,y2,split\na.jpg,1,2,3,4,\nb.jpg,1,2,3,4,val\n"
+    dataset = read_dataset(tree({"a.csv": rows}))
+    assert (names_in(dataset, "train"), names_in(dataset, "test")) == (["a"], ["b"])
+    assert capsys.readouterr().err == ""
+    dataset = read_dataset(tree({"a.csv": rows + "c.jpg,1,2,3,4,train\n"}))
+    assert names_in(dataset, "train") == ["c"] and "1 unlisted image" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("folder", "given", "warned"),
+    [("other", "other", True), ("other", "", False), ("train/labels", "train", False)],
+)
+def test_yolo_names_from_an_unrelated_folder_are_doubted(tree, capsys, folder, given, warned):
+    files = {f"{folder}/a.txt": "0 .5 .5 .1 .1", f"{folder}/a.jpg": SIZE}
+    root = tree({"classes.txt": "cat\n", **files})
+    assert read_dataset(root / given).classes == ("cat",)
+    assert (str(root / "classes.txt") in capsys.readouterr().err) == warned

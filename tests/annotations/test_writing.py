@@ -154,7 +154,7 @@ def test_no_name_leads_out_of_the_folder(tree, tmp_path, format):
     [
         ("in.csv", "in.csv", "csv"),
         (".", "one/../in.csv", "coco"),
-        ("in.csv", "one/a.png", "json"),
+        ("in.csv", "one/a.png", "tensorbox"),
         ("in.csv", ".", "voc"),
         ("in.csv", "one", "yolo"),
         ("in.csv", "one", "coco"),
@@ -193,8 +193,10 @@ def test_losing_the_sign_of_unrotated_labels_is_told(table, capsys):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (200, 100)).save(table.parent / "one/a.png", exif=exif)
-    assert convert(table, table.with_name("out.json")) == 0
+    assert convert(table, table.with_name("out.idl")) == 0
     assert "boxes of 1 image ignore the EXIF rotation" in capsys.readouterr().err
+    assert convert(table, table.with_name("out.json")) == 0  # which records the sign
+    assert "EXIF" not in capsys.readouterr().err
 
 
 def test_convert_does_not_import_tensorflow(table):
@@ -214,3 +216,12 @@ def test_boxes_drawn_on_an_unrotated_image_stay_so_through_tensorbox_json(tmp_pa
         write_dataset(Dataset((annotation,), ("a",), tmp_path / "in"), tmp_path / "out.json")
         (back,) = read_dataset(tmp_path / "out.json").annotations
         assert read_image(back.path, back.size).shape == shape
+
+
+def test_the_frames_of_a_video_stay_apart(tree, capsys):
+    rects = [{"x1": 1, "y1": 2, "x2": 3, "y2": 4}]
+    records = [{"image_path": "v.mp4", "frame": frame, "rects": rects} for frame in (0, 1)]
+    root = tree({"predictions.json": json.dumps(records)})
+    write_dataset(read_dataset(root), root / "out.json")
+    assert json.loads((root / "out.json").read_text()) == records
+    assert capsys.readouterr().err == ""

@@ -138,7 +138,9 @@ def test_each_advised_setting_gives_the_share_that_it_promises(capsys, hypes):
 def test_classes_that_training_would_lose_are_named(capsys):
     test = write_set("set/b.json", {"d.jpg": [(1, 1, 30, 30, "cat"), (40, 1, 70, 30, "horse")]})
     assert main(["check", clean_set(), "--test_boxes", test]) == 0
-    assert "1 test-only class" in capsys.readouterr().out
+    output, errors = capsys.readouterr()
+    assert "1 test-only class" in output and "horse" not in errors
+    assert "With the hypes lstm_rezoom" in output
     assert main(["check", clean_set(), "--set", 'data.classes=["cat", "dogs"]']) == 0
     assert "Did you mean 'dog'?" in capsys.readouterr().out
     assert main(["check", clean_set(), "--set", 'data.classes=["horse"]']) == 1

@@ -46,10 +46,11 @@ def test_saved_predictions_need_no_images_and_no_tensorflow(label_file, one_of_e
 
     printed = subprocess.check_output([sys.executable, "-c", code, *words.split()], text=True)
 
-    out = Path("output/evaluation_found_truth")
+    out = Path(f"output/evaluation_{Path.cwd().name}_found.json_on_data_truth.json")
     assert names_in(out) == {*NEW_FILES, "rpc-predictions_overlap0.5.txt"}
     assert "1 missed, 1 duplicate, 1 misplaced, 1 wrong class, 1 background" in printed
     metrics = read_json(out / "metrics.json")
+    assert Path(metrics["predictions_from"]).name == "found.json"
     assert metrics["AP50"] == metrics["AP"] == pytest.approx((34 / 101 + 51 / 101) / 2)
     assert (metrics["precision"], metrics["recall"], metrics["threshold"]) == (1, 0.4, 0.9)
     assert metrics["count_error"] == metrics["at_min_conf"]["count_error"] == 1 / 3
@@ -207,3 +208,13 @@ def test_bad_input_gets_one_message_and_writes_nothing(
 def test_a_run_without_its_test_set_asks_for_one(fake_run, recorded, message):
     with pytest.raises(tensorbox.TensorBoxError, match=f"{message}.*--test_boxes"):
         tensorbox.evaluate(fake_run(data={"test_idl": recorded}))
+
+
+def test_a_difficult_object_of_another_class_does_not_excuse_a_model(fake_run, label_file):
+    run = fake_run("dog", data={"classes": ["dog"]})
+    boxes = [(20, 20, 60, 60, "cat", "ignore"), (120, 20, 160, 60, "dog")]
+    labels = label_file(Path("data/pets.json"), {"x/1.png": boxes})
+    scores = tensorbox.evaluate(run, labels, out="out")
+    assert scores.ap50 == 0.5
+    assert isinstance(scores, tensorbox.Scores)
+    assert isinstance(scores.classes["dog"], tensorbox.Figures)

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.metrics import score
-from tensorbox.evaluation.pairing import paired_with, with_same_classes
+from tensorbox.evaluation.pairing import paired_with, read_predictions, with_same_classes
 
 BOX, OTHER = (0, 0, 10, 10), (20, 0, 30, 10)
 
@@ -87,3 +89,27 @@ def test_no_class_in_common_is_refused(dataset, said):
     truth = dataset({"1": [(*BOX, "a"), (*OTHER, "b")]})
     with pytest.raises(TensorBoxError, match=rf"none of its classes \({said}\).*\(a, b\)"):
         with_same_classes(truth, dataset({"1": [(*BOX, said, 0.9)]}, (said,)))
+
+
+@pytest.mark.parametrize(
+    ("region", "format", "ap50"),
+    [("cat", "", 0.5), ("mask", "", 1), (None, "", 1), ("7", "MOT", 1)],
+)
+def test_only_a_region_without_a_class_excuses_other_classes(dataset, region, format, ap50):
+    truth = dataset({"1": [(*BOX, "dog"), (*OTHER, region, "ignore")]}, ("dog", region or "x"))
+    predictions = dataset({"1": [(*BOX, "dog", 0.8), (*OTHER, "dog", 0.9)]}, ("dog",))
+    assert score(*with_same_classes(replace(truth, format=format), predictions)).ap50 == ap50
+
+
+def test_a_box_without_a_score_among_others_counts_as_1(label_file, tmp_path, capsys):
+    saved = label_file(tmp_path / "found.json", {"1.png": [(*BOX, "a", 0.5), (*OTHER, "a")]})
+    assert read_predictions(saved).annotations[0].scores.tolist() == [0.5, 1]
+    assert "1 box without a score" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "boxes"), [("1.png", 1), ("1.mp4", 0)])
+def test_only_a_video_needs_its_frame_in_the_predictions(dataset, name, boxes):
+    truth = dataset({name: []})
+    truth = replace(truth, annotations=(replace(truth.annotations[0], frame=3),))
+    paired = paired_with(truth, dataset({name: [(*BOX, "a", 0.5)]}))
+    assert len(paired.annotations[0].boxes) == boxes

@@ -1,0 +1,52 @@
+"""Tell what TensorBox wrote into a data set's folder from the labels and images themselves."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from tensorbox.folders import is_litter
+
+_RESULT = re.compile(
+    r"(predictions|held_out|metrics)\.json|counts\.csv|rpc-.*_overlap[\d.]+\.txt|save\.ckpt-\d.*"
+)
+_OF_PREDICT = re.compile(r"drawn|frames|labels(_voc|_yolo|\.coco\.json|\.(json|idl|al|csv))")
+
+
+def by_authorship(folder: Path, files: Iterable[Path]) -> tuple[list[Path], list[Path], list[Path]]:
+    """Files below `folder`: the user's, the labels that `predict` drafted, and our results."""
+    users: list[Path] = []
+    drafts: list[Path] = []
+    results: list[Path] = []
+    homes = {folder: users}
+
+    def home_of(here: Path) -> list[Path]:
+        if here not in homes:
+            above = home_of(here.parent)
+            homes[here] = results if _is_run(here) else drafts if _is_predicted(here) else above
+        return homes[here]
+
+    for file in files:
+        (results if _RESULT.fullmatch(file.name) else home_of(file.parent)).append(file)
+    return users, drafts, results
+
+
+def is_drawing(image: Path) -> bool:
+    """Whether it is a copy with boxes on it, from `predict` or `evaluate`."""
+    homes = [folder.parent for folder in image.parents if folder.name == "drawn"]
+    if _is_run(image.parent.parent):
+        homes.append(image.parent)
+    return any((home / "predictions.json").is_file() for home in homes)
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "hypes.json").is_file() and (
+        (folder / "metrics.jsonl").is_file() or any(folder.glob("save.ckpt-*"))
+    )
+
+
+def _is_predicted(folder: Path) -> bool:
+    """Whether it holds `predict`'s files and nothing else."""
+    if not all((folder / name).is_file() for name in ("predictions.json", "counts.csv")):
+        return False
+    names = (path.name for path in folder.iterdir() if not is_litter(path.name))
+    return all(_RESULT.fullmatch(name) or _OF_PREDICT.fullmatch(name) for name in names)

@@ -1,0 +1,72 @@
+"""The labelled images that a model or saved predictions are scored against."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tensorbox.annotations import (
+    UNNAMED,
+    Dataset,
+    read_dataset,
+    renamed_where_present,
+    split_of,
+    used_classes,
+    with_classes,
+)
+from tensorbox.annotations.problems import refuse_lost_boxes
+from tensorbox.console import count, warn
+from tensorbox.errors import TensorBoxError
+from tensorbox.feed.holdout import is_held_out
+from tensorbox.hypes.settings import Data
+from tensorbox.images import read_image, read_size
+from tensorbox.inference import Detector
+
+
+def read_truth(path: str | Path) -> Dataset:
+    """The labels at `path`; of a data set with its own splits, the validation split."""
+    dataset = read_dataset(path)
+    truth = split_of(dataset, "test") or dataset
+    if not truth.annotations:
+        raise TensorBoxError(f"{truth.source}: the test set has no images. Give another.")
+    refuse_lost_boxes(truth)
+    return truth
+
+
+def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
+    """`truth`, or else the run's own test set, with the detector's classes and readable images."""
+    data = detector.hypes.data
+    truth = truth or _own_test_set(data, detector.source)
+    if not is_held_out(truth):  # which was recorded under the new names
+        truth = renamed_where_present(truth, data.rename)
+    classes, used = detector.classes, used_classes(truth)
+    names = used if classes == (UNNAMED,) and len(used) == 1 else classes
+    truth = with_classes(truth, names, scoring=True)
+    return _with_readable_images(truth, data.skip_bad_images)
+
+
+def _own_test_set(data: Data, model: Path) -> Dataset:
+    cure = "Name the labelled images to score with --test_boxes."
+    named = data.test_idl or data.train_idl
+    if named and not Path(named).expanduser().exists():
+        raise TensorBoxError(f"{model}: its test set, {named}, is not there. {cure}")
+    truth = read_truth(named) if named else None
+    if truth is None or not (data.test_idl or split_of(truth, "test")):
+        raise TensorBoxError(f"{model} does not record a test set. {cure}")
+    return truth
+
+
+def _with_readable_images(truth: Dataset, skip_bad_images: bool) -> Dataset:
+    """Look at every image first, so that a bad one does not end a long evaluation late."""
+    readable, errors = [], []
+    for image in truth.annotations:
+        try:
+            # Only decoding finds every damage, which matters where the image is to be left out.
+            (read_image if skip_bad_images else read_size)(image.path, image.size)
+            readable.append(image)
+        except TensorBoxError as error:
+            errors.append(error)
+    if errors and not (skip_bad_images and readable):
+        others = f" {count(len(errors), 'test image')} cannot be read." if errors[1:] else ""
+        raise TensorBoxError(f"{errors[0]}{others}")
+    if errors:
+        warn(f"leaving out {count(len(errors), 'unreadable test image')}. The first: {errors[0]}")
+    return replace(truth, annotations=tuple(readable))

@@ -1,0 +1,32 @@
+import json
+
+from PIL import Image
+
+from tensorbox.feed.splits import load_splits
+from tensorbox.training.planning import plan_run, requested_hypes
+from tensorbox.training.request import Request
+
+
+def test_linked_label_files_are_recorded_and_resumed_as_links(tmp_path):
+    root = tmp_path.resolve()
+    for folder in ("set", "store", "run"):
+        (root / folder).mkdir()
+    for name, colour in (("train", "red"), ("val", "blue")):
+        Image.new("RGB", (64, 64), colour).save(root / f"set/{name}.png")
+        rects = [{"x1": 8, "y1": 8, "x2": 40, "y2": 40}]
+        (root / "store" / name).write_text(
+            json.dumps([{"image_path": f"{name}.png", "rects": rects}])
+        )
+        (root / f"set/{name}.json").symlink_to(f"../store/{name}")
+
+    def request(resume=None, **paths):
+        return Request.of(None, hypes=None, logdir=root, resume=resume, **paths)
+
+    first = request(train_boxes=root / "set/train.json", test_boxes=root / "set/val.json")
+    hypes = plan_run(requested_hypes(first), first).hypes
+    assert hypes.data.train_idl == str(root / "set/train.json")
+
+    (root / "run/hypes.json").write_text(hypes.model_dump_json())
+    (root / "set").rename(root / "moved")
+    resumed = requested_hypes(request(root / "run", train_boxes=root / "moved/train.json"))
+    assert load_splits(resumed).test.annotations[0].path == root / "moved/val.png"
