@@ -1,7 +1,5 @@
 """The one image reader. An image is a uint8 RGB array, [height, width, 3]."""
 
-import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
 
 Size = tuple[int, int]  # width, height
@@ -21,9 +20,6 @@ MAX_PIXELS = 170_000_000  # just under the size at which Pillow itself refuses
 
 # Decoders that run in this process; Pillow hands some other formats to outside programs.
 _DECODERS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
-_LITTER = frozenset(
-    {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir", "icon\r"}
-)
 # EXIF orientation -> whether to swap the axes, then to reverse the rows and the columns
 _TURNS = {
     1: (False, False, False),
@@ -36,10 +32,6 @@ _TURNS = {
     8: (True, True, False),
 }
 
-# Pillow warns of large images, damaged metadata and palette transparency; none changes the result.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
-
 
 def read_image(path: Path, labelled_size: Size | None = None) -> np.ndarray:
     """Decode a file, upright by its EXIF tag unless `labelled_size` is the unrotated size."""
@@ -51,6 +43,12 @@ def read_image(path: Path, labelled_size: Size | None = None) -> np.ndarray:
             orientation = {6: 8, 8: 6}.get(orientation, orientation) if as_stored else 1
         elif as_stored:
             orientation = 1
+        if _has_more_pages(image):
+            warn_once(
+                "pages",
+                f"{path} has several pages or frames. Only the first is read, here and in other "
+                "such files. Save each as a file of its own.",
+            )
     swap, reverse_rows, reverse_columns = _TURNS[orientation]
     pixels = pixels.swapaxes(0, 1) if swap else pixels
     return np.ascontiguousarray(
@@ -70,31 +68,6 @@ def to_rgb(image: Image.Image) -> np.ndarray:
     if image.mode.startswith(("I", "F")):
         return np.repeat(_to_8_bits(np.asarray(image))[..., None], 3, axis=-1)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def find_images(folder: Path) -> list[Path]:
-    """The images in a folder and all below it, sorted."""
-    files = walk_files(Path(folder))
-    return sorted(path for path in files if path.suffix.lower() in IMAGE_SUFFIXES)
-
-
-def walk_files(folder: Path, max_depth: int = 64) -> Iterator[Path]:
-    """The files below a folder, without an operating system's litter. Links are followed once."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        here = Path(parent)
-        real = here.resolve()
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        deeper = len(here.parts) - len(folder.parts) < max_depth
-        folders[:] = sorted(name for name in folders if deeper and not is_litter(name))
-        yield from (here / name for name in sorted(names) if not is_litter(name))
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.endswith("~") or name.lower() in _LITTER
 
 
 @contextmanager
@@ -126,6 +99,13 @@ def _orientation(image: Image.Image) -> int:
     except Exception:  # damaged metadata does not spoil the pixels
         return 1
     return int(tag) if tag in _TURNS else 1
+
+
+def _has_more_pages(image: Image.Image) -> bool:
+    try:  # the further pictures in a camera's JPEG, an MPO, are previews and depth maps
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    except Exception:  # damage after the first page does not spoil it
+        return False
 
 
 def _upright_size(image: Image.Image) -> Size:

@@ -2,33 +2,13 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from tensorbox.console import warn
+from tensorbox.console import native_stderr_hidden, warn
 
 __all__ = ["native_stderr_hidden", "tf"]
-
-
-@contextmanager
-def native_stderr_hidden() -> Iterator[None]:
-    """Hide what compiled code writes to standard error, unless the block fails."""
-    sys.stderr.flush()
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as hidden:
-        os.dup2(hidden.fileno(), 2)
-        try:
-            yield
-        except Exception:
-            hidden.seek(0)
-            os.write(original, hidden.read())
-            raise
-        finally:
-            sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
 
 
 def _avoid_onednn() -> None:

@@ -1,13 +1,18 @@
 import struct
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from tensorbox import console
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import find_images, read_image, read_size
+from tensorbox.folders import find_images
+from tensorbox.images import read_image, read_size
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
@@ -90,3 +95,23 @@ def test_find_images_is_sorted_and_skips_litter(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+
+
+@pytest.mark.parametrize(("suffix", "warnings"), [("tiff", 1), ("gif", 1), ("mpo", 0)])
+def test_further_pages_earn_one_warning(tmp_path, monkeypatch, capsys, suffix, warnings):
+    monkeypatch.setattr(console, "_warned", set())
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("black", "white"))
+    first.save(tmp_path / f"one.{suffix}")
+    first.save(tmp_path / f"two.{suffix}", save_all=True, append_images=[second])
+    for name in ("one", "two", "two"):
+        assert read_image(tmp_path / f"{name}.{suffix}").max() == 0
+    assert capsys.readouterr().err.count(f"two.{suffix} has several pages") == warnings
+
+
+def test_importing_leaves_the_warning_filters_alone():
+    script = """if True:
+        import warnings, numpy, PIL.Image
+        before = list(warnings.filters)
+        import tensorbox.images
+        assert warnings.filters == before"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[1])

@@ -11,7 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 ORDER = [
-    *("errors", "console", "runtime", "boxes", "images", "drawing", "hypes"),
+    *("errors", "console", "hardware", "runtime", "checkpoint_names"),
+    *("boxes", "images", "folders", "drawing", "hypes"),
     *("annotations", "feed", "model", "runs", "inference", "evaluation", "training", "cli"),
 ]
 

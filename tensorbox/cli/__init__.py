@@ -7,9 +7,10 @@ import argparse
 import importlib
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
-from tensorbox import __version__
+from tensorbox import __version__, console
 from tensorbox.errors import TensorBoxError
 
 _COMMANDS = {
@@ -38,15 +39,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(words)
 
     try:
-        return command.run(options) or 0
+        with warnings.catch_warnings():
+            # Large images, damaged metadata and palette transparency: none changes the result.
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            return command.run(options) or 0
     except TensorBoxError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        console.error(error)
     except BrokenPipeError:  # the reader of our output, such as `head`, has gone
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         cure = "Check the path, its permissions and the free space."
-        print(f"Error: {place}{error.strerror or error}. {cure}", file=sys.stderr)
+        console.error(f"{place}{error.strerror or error}. {cure}")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

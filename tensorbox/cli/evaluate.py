@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from tensorbox.cli.predict import add_stitch_arguments
+from tensorbox.cli.flags import add_stitch_arguments
 from tensorbox.errors import TensorBoxError
 
 _ANSWERS = {

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tensorbox.cli.predict import add_stitch_arguments
+from tensorbox.cli.flags import add_stitch_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,13 +1,12 @@
 """`tensorbox predict`: find boxes in images and video."""
 
 import argparse
-import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorbox.console import count, say
+from tensorbox.cli.flags import add_gpu_argument, add_stitch_arguments
 from tensorbox.errors import TensorBoxError
+from tensorbox.hardware import use_gpus
 
 if TYPE_CHECKING:
     from tensorbox.inference import Detector
@@ -37,23 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also draw the candidates before stitching, in red",
     )
-    add("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
-
-
-def add_stitch_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "--tau",
-        metavar="IOU",
-        type=float,
-        help="the IoU above which two boxes are one object (default: the model's)",
-    )
-    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+    add_gpu_argument(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
+    use_gpus(options.gpu)
     if options.min_conf is not None and not 0 <= options.min_conf <= 1:
         raise TensorBoxError(f"--min_conf is {options.min_conf}. Give a score from 0 to 1.")
     if options.show_suppressed and options.tile:
@@ -72,8 +59,8 @@ def _predict(
     options: argparse.Namespace, sources: list[str], weights: str, hypes: str | None = None
 ) -> int:
     from tensorbox.annotations.writing import format_for
-    from tensorbox.inference.predicting import DRAWN, FRAMES, Job, labels_path
-    from tensorbox.inference.sources import find_sources
+    from tensorbox.inference.predicting import Job, labels_path
+    from tensorbox.inference.sources import DRAWN, FRAMES, find_sources
 
     out = Path(options.out or "output/predictions").expanduser()
     if out.exists() and not out.is_dir():
@@ -99,35 +86,20 @@ def _predict(
 def _predict_as_the_fork_did(
     options: argparse.Namespace, source: str, weights: str, hypes: str
 ) -> int:
-    from tensorbox.images import IMAGE_SUFFIXES, walk_files
     from tensorbox.inference import fork
 
-    path = Path(source).expanduser()
-    files = [path] if path.is_file() else []
-    if path.is_dir():
-        files = [file for file in walk_files(path, 0) if file.suffix.lower() in IMAGE_SUFFIXES]
-    if not files:
-        raise TensorBoxError(f"{source}: no such image, or no images in it. Check the path.")
-
-    detector, status = _load(options, weights, hypes), 0
-    min_conf = fork.MIN_CONF if options.min_conf is None else options.min_conf
-    for file in files:
-        try:
-            found = fork.write_beside(
-                file, detector, min_conf, options.tile, options.show_suppressed
-            )
-            say(f"{file}: {count(found, 'box')}")
-        except TensorBoxError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            status = 1
-    say(f"The results are in {files[0].parent / fork.OUTPUT_FOLDER}")
-    return status
+    files, detector = fork.images_in(source), _load(options, weights, hypes)
+    failures = fork.predict_all(
+        files, detector, options.min_conf, options.tile, options.show_suppressed
+    )
+    return 1 if failures else 0
 
 
 def _load(options: argparse.Namespace, weights: str, hypes: str | None) -> "Detector":
+    from tensorbox.folders import expanded
     from tensorbox.inference import Detector
     from tensorbox.inference.engines import format_of
 
-    if options.show_suppressed and format_of(Path(weights).expanduser()):
+    if options.show_suppressed and format_of(expanded(weights)):
         raise TensorBoxError(f"{weights} is an export; --show_suppressed needs the run folder.")
     return Detector.load(weights, tau=options.tau, max_boxes=options.max_boxes, hypes=hypes)

@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass, replace
-from pathlib import Path
+from numbers import Real
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from tensorbox.drawing import draw_boxes
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import expanded
 from tensorbox.images import read_image, to_rgb
 
 ImageLike = str | os.PathLike[str] | np.ndarray | Image.Image
@@ -39,7 +40,7 @@ class Detections:
 
     def above(self, min_conf: float) -> "Detections":
         """Those with a score of `min_conf` or more."""
-        keep = self.scores >= min_conf
+        keep = self.scores >= checked_score(min_conf)
         return replace(
             self, boxes=self.boxes[keep], scores=self.scores[keep], labels=self.labels[keep]
         )
@@ -49,12 +50,18 @@ class Detections:
         return draw_boxes(pixels_of(image), self.boxes, self.labels, self.classes, self.scores)
 
 
+def checked_score(min_conf: float) -> float:
+    if not (isinstance(min_conf, Real) and 0 <= min_conf <= 1):
+        raise TensorBoxError(f"min_conf is {min_conf!r}, but it must be a number from 0 to 1.")
+    return min_conf
+
+
 def pixels_of(image: ImageLike) -> np.ndarray:
     """Any accepted kind of image as uint8 RGB, [height, width, 3]."""
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image))
+        return read_image(expanded(image))
     if isinstance(image, Image.Image):
-        image = to_rgb(ImageOps.exif_transpose(image))
+        image = _decoded(image)
     if not isinstance(image, np.ndarray):
         raise TensorBoxError(
             f"An image is a path, a NumPy array or a PIL image, but this is a "
@@ -72,3 +79,14 @@ def pixels_of(image: ImageLike) -> np.ndarray:
             "Scale it to 0..255 and call .astype('uint8')."
         )
     return np.ascontiguousarray(image[..., :3] if channels > 1 else np.dstack([image] * 3))
+
+
+def _decoded(image: Image.Image) -> np.ndarray:
+    """Pillow reads an opened file's pixels only now."""
+    try:
+        return to_rgb(ImageOps.exif_transpose(image))
+    except Exception as error:  # on damaged data, decoders raise errors of nearly every type
+        raise TensorBoxError(
+            f"{getattr(image, 'filename', None) or 'A PIL image'}: cannot read the image: {error}. "
+            "Check that its file is whole and still open."
+        ) from error

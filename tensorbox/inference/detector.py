@@ -9,9 +9,10 @@ import numpy as np
 
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.hypes import Hypes, load_hypes
+from tensorbox.folders import expanded
+from tensorbox.hypes import Hypes
 from tensorbox.inference import tiling
-from tensorbox.inference.detections import Detections, ImageLike, pixels_of
+from tensorbox.inference.detections import Detections, ImageLike, checked_score, pixels_of
 from tensorbox.inference.engines import Engine, load_engine, stitch_changes
 from tensorbox.inference.merging import Found
 
@@ -19,7 +20,7 @@ _FAR_SMALLER = 0.5  # objects at less than this share of their size in training 
 
 
 class Detector:
-    """Finds boxes in images. Several threads may share one.
+    """Finds boxes in images. `Detector.load` is the only way to make one. Threads may share it.
 
     >>> detector = Detector.load("output/my_run")
     >>> found = detector("photo.jpg")
@@ -29,7 +30,7 @@ class Detector:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._warned: set[str] = set()
-        self.hypes: Hypes = engine.card.hypes
+        self.hypes: Hypes = engine.card.hypes  # for this package's own use; it may change
         self.classes: tuple[str, ...] = tuple(self.hypes.data.classes)
         self.threshold: float = engine.card.threshold  # the one with the best F1 in validation
         self.source: Path = engine.source  # the checkpoint's prefix, or the export
@@ -45,25 +46,26 @@ class Detector:
     ) -> "Detector":
         """Load a run folder's best checkpoint, a checkpoint, or an export.
 
-        `tau` and `max_boxes` replace the model's `stitch` keys. `hypes` is a file that describes a
-        checkpoint, in place of the `hypes.json` beside it.
+        `tau` and `max_boxes` replace the model's `stitch` keys. `hypes` is the file that describes
+        a checkpoint of the original TensorBox; newer runs and exports carry their own.
         """
-        given = None if hypes is None else load_hypes(Path(hypes))
-        return cls(load_engine(Path(weights).expanduser(), stitch_changes(tau, max_boxes), given))
+        given = None if hypes is None else expanded(hypes)
+        return cls(load_engine(expanded(weights), stitch_changes(tau, max_boxes), given))
 
     @overload
     def __call__(  # type: ignore[overload-overlap]
-        self, images: ImageLike, min_conf: float | None = None, tile: bool = False
+        self, images: ImageLike, *, min_conf: float | None = None, tile: bool = False
     ) -> Detections: ...
 
     @overload
     def __call__(
-        self, images: Sequence[ImageLike], min_conf: float | None = None, tile: bool = False
+        self, images: Sequence[ImageLike], *, min_conf: float | None = None, tile: bool = False
     ) -> list[Detections]: ...
 
     def __call__(
         self,
         images: ImageLike | Sequence[ImageLike],
+        *,
         min_conf: float | None = None,
         tile: bool = False,
     ) -> Detections | list[Detections]:
@@ -72,9 +74,7 @@ class Detector:
         `min_conf` defaults to `threshold`; 0 gives all boxes, down to a score of 0.001. `tile`
         looks at a large image piece by piece, at the scale of training.
         """
-        min_conf = self.threshold if min_conf is None else min_conf
-        if not 0 <= min_conf <= 1:
-            raise TensorBoxError(f"min_conf is {min_conf}, but it must be a score from 0 to 1.")
+        min_conf = self.threshold if min_conf is None else checked_score(min_conf)
         if isinstance(images, Sequence) and not isinstance(images, str | bytes):
             return [self._detect(pixels_of(image), min_conf, tile) for image in images]
         return self._detect(pixels_of(images), min_conf, tile)

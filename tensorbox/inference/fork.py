@@ -2,13 +2,17 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tensorbox.drawing import GREEN, draw_boxes, save_image
-from tensorbox.images import read_image
+from tensorbox import console
+from tensorbox.drawing import GREEN, draw_boxes, save_image, saving
+from tensorbox.errors import TensorBoxError
+from tensorbox.folders import expanded, walk_files
+from tensorbox.hardware import use_gpus
+from tensorbox.images import IMAGE_SUFFIXES, read_image
 from tensorbox.inference.detector import Detector
 from tensorbox.inference.predicting import rects_of, with_candidates
 
@@ -39,8 +43,8 @@ def initialize(
 ) -> dict[str, Any]:
     """Load a checkpoint for `hot_predict`. `options` may hold `tau`, `min_conf` and `gpu`."""
     options = dict(options or {})
-    if options.get("gpu") not in (None, ""):
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(options["gpu"])
+    if options.get("gpu") != "":
+        use_gpus(options.get("gpu"))
     detector = Detector.load(weights_path, tau=_number(options, "tau"), hypes=hypes_path)
     hypes = detector.hypes.model_dump()
     return {"detector": detector, "hypes": hypes, "hypes_path": hypes_path, "options": options}
@@ -58,16 +62,48 @@ def hot_predict(
         detector = Detector.load(detector.source, tau=tau, hypes=init_params["hypes_path"])
         init_params["detector"] = detector
     min_conf = _number(options, "min_conf")
-    found = detector(image_path, MIN_CONF if min_conf is None else min_conf)
+    found = detector(image_path, min_conf=MIN_CONF if min_conf is None else min_conf)
     return Prediction(os.fspath(image_path), [Rect(**rect) for rect in rects_of(found)])
 
 
-def write_beside(
+def images_in(source: str) -> list[Path]:
+    """An image, or those directly in a folder."""
+    path = expanded(source)
+    files = [path] if path.is_file() else []
+    if path.is_dir():
+        files = [file for file in walk_files(path, 0) if file.suffix.lower() in IMAGE_SUFFIXES]
+    if not files:
+        raise TensorBoxError(f"{source}: no such image, or no images in it. Check the path.")
+    return files
+
+
+def predict_all(
+    files: Sequence[Path],
+    detector: Detector,
+    min_conf: float | None,
+    tile: bool,
+    show_suppressed: bool,
+) -> int:
+    """Write each image's results beside it, and give the number of images that failed."""
+    min_conf, failures = MIN_CONF if min_conf is None else min_conf, 0
+    for file in files:
+        try:
+            found = _write_beside(file, detector, min_conf, tile, show_suppressed)
+            console.say(f"{file}: {console.count(found, 'box')}")
+        except TensorBoxError as error:
+            console.error(error)
+            failures += 1
+    if failures < len(files):
+        console.say(f"The results are in {files[0].parent / OUTPUT_FOLDER}")
+    return failures
+
+
+def _write_beside(
     path: Path, detector: Detector, min_conf: float, tile: bool, show_suppressed: bool
 ) -> int:
     """Write `output/<name>_result.png` and `.json` beside an image, and give its count of boxes."""
     image, stem = read_image(path), path.parent / OUTPUT_FOLDER / f"{path.name}_result"
-    found = detector(image, min_conf, tile)
+    found = detector(image, min_conf=min_conf, tile=tile)
     if show_suppressed:
         image = with_candidates(detector, image, min_conf)
     save_image(draw_boxes(image, found.boxes, colour=GREEN), Path(f"{stem}.png"))
@@ -75,10 +111,15 @@ def write_beside(
     if len(detector.classes) == 1:
         for rect in rects:
             del rect["label"]
-    Path(f"{stem}.json").write_text(json.dumps(rects), encoding="utf-8")
+    boxes_file = Path(f"{stem}.json")
+    with saving(boxes_file):
+        boxes_file.write_text(json.dumps(rects), encoding="utf-8")
     return len(found)
 
 
 def _number(options: Mapping[str, Any], key: str) -> float | None:
     """The fork's option parser left numbers as text."""
-    return None if options.get(key) is None else float(options[key])
+    try:
+        return None if options.get(key) is None else float(options[key])
+    except (TypeError, ValueError):
+        raise TensorBoxError(f"The option {key} is {options[key]!r}. Give a number.") from None

@@ -2,29 +2,29 @@
 
 import csv
 import json
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorbox import console
 from tensorbox.annotations import Annotation, Dataset, write_dataset
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.locating import relative_name
-from tensorbox.console import count, progress_bar, say
+from tensorbox.console import count, is_terminal, progress_bar, say
 from tensorbox.drawing import RED, draw_boxes, save_image
 from tensorbox.errors import TensorBoxError
 from tensorbox.images import read_image
 from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector
-from tensorbox.inference.sources import is_video, picture_names
+from tensorbox.inference.sources import COUNTS, DRAWN, FRAMES, PREDICTIONS, is_video, picture_names
 
-DRAWN, FRAMES = "drawn", "frames"  # folders in the output folder
 _LABEL_FILES = {"tensorbox": "labels.json", "coco": "labels.coco.json"}
 _LABEL_FOLDERS = {"voc": "labels_voc", "yolo": "labels_yolo"}
 _SECONDS_BETWEEN_LINES = 10
@@ -57,12 +57,20 @@ class Job:
 
     def run(self, files: Sequence[Path]) -> None:
         """Write every output. A bad file, or an interruption, loses nothing that was done."""
+        with closing(self._results(files)) as results:
+            if first := next(results, None):  # with no result at all, earlier ones stay
+                self._write(chain([first], results))
+
+    def report(self, error: TensorBoxError) -> None:
+        self.failures += 1
+        console.error(error)
+
+    def _write(self, results: Iterator[Result]) -> None:
         totals, seen, interrupted = Counter[str](), Counter[str](), False
         folder = self.out.resolve()
         with (
-            writing(self.out / "predictions.json") as predictions,
-            writing(self.out / "counts.csv") as counts,
-            closing(self._results(files)) as results,
+            writing(self.out / PREDICTIONS) as predictions,
+            writing(self.out / COUNTS) as counts,
         ):
             table = csv.writer(counts)
             table.writerow(["image_path", "frame", "class", "count"])
@@ -87,12 +95,8 @@ class Job:
         if interrupted:
             raise KeyboardInterrupt
 
-    def report(self, error: TensorBoxError) -> None:
-        self.failures += 1
-        print(f"Error: {error}", file=sys.stderr, flush=True)
-
     def _finish(self, totals: Counter[str], seen: Counter[str]) -> None:
-        written = ["predictions.json", "counts.csv", *([f"{DRAWN}/"] if self.draw else [])]
+        written = [PREDICTIONS, COUNTS, *([f"{DRAWN}/"] if self.draw else [])]
         if self.format:
             path = labels_path(self.out, self.format)
             write_dataset(
@@ -128,7 +132,7 @@ class Job:
     def _video(self, path: Path, name: Path) -> Iterator[tuple[int, float, Detections]]:
         from tensorbox.inference.video import VideoReader, VideoWriter  # OpenCV is slow to import
 
-        video = VideoReader(path)
+        video, draw = VideoReader(path), self.draw
         with closing(VideoWriter(self.out / DRAWN / name, video.rate)) as writer:
             for frame, image in enumerate(video):
                 still = (self.out / FRAMES / name / f"{name.stem}_{frame:06d}.jpg").absolute()
@@ -136,11 +140,15 @@ class Job:
                     save_image(image, still)
                 found = self._detect(image, still)
                 yield frame, min(1, (frame + 1) / max(video.length, 1)), found
-                if self.draw:
-                    writer.write(self._drawn(image, found))
+                try:
+                    if draw:
+                        writer.write(self._drawn(image, found))
+                except TensorBoxError as error:  # the other frames still get their boxes
+                    self.report(error)
+                    draw = False
 
     def _detect(self, image: np.ndarray, path: Path) -> Detections:
-        found = self.detector(image, self.min_conf, self.tile)
+        found = self.detector(image, min_conf=self.min_conf, tile=self.tile)
         if self.format:
             boxes, size = found.boxes.astype(float).round(2), (image.shape[1], image.shape[0])
             ignore = np.zeros(len(found), bool)
@@ -182,7 +190,7 @@ def _progress(files: int) -> Iterator[Callable[[float], None]]:
         def advance(done: float) -> None:
             nonlocal last_line
             move_bar(done)
-            if not sys.stdout.isatty() and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            if not is_terminal() and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
                 last_line = time.monotonic()
                 say(f"Predicting: {done / files:.0%} of {count(files, 'file')}")
 

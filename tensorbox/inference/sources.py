@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import IMAGE_SUFFIXES, walk_files
+from tensorbox.folders import expanded, walk_files
+from tensorbox.images import IMAGE_SUFFIXES
 
+PREDICTIONS, COUNTS = "predictions.json", "counts.csv"  # files in the output folder
+DRAWN, FRAMES = "drawn", "frames"  # folders in it
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp"}
     | {".mpg", ".mpeg", ".mts", ".m2ts", ".ogv"}
@@ -23,7 +26,8 @@ def find_sources(
 ) -> tuple[list[Path], list[TensorBoxError]]:
     """The images and videos in files, folders and globs, each once, and what gave none.
 
-    Files in the folders `outputs` are our own from an earlier run, and are passed over.
+    Files in the folders `outputs` are about to be written, and are passed over. So are the
+    pictures in earlier results, unless a source names their folder.
     """
     files: list[Path] = []
     errors = []
@@ -34,7 +38,7 @@ def find_sources(
         files += found
         if named and not found:
             cause = "lies where the results are written. Choose another --out"
-        elif Path(source).expanduser().is_dir():
+        elif expanded(source).is_dir():
             cause = "holds no images or videos. Name a folder that does"
         elif "://" in source:
             cause = "is not a file on this machine. Download it first"
@@ -48,7 +52,7 @@ def find_sources(
 def _files_in(source: str) -> list[Path]:
     if not source:
         return []
-    path = Path(source).expanduser()
+    path = expanded(source)
     if os.path.lexists(path):  # a real name may hold a glob's characters
         matches = [path]
     else:
@@ -57,7 +61,19 @@ def _files_in(source: str) -> list[Path]:
     if files != [path]:  # a file that is named outright is tried, whatever its ending
         known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
         files = [file for file in files if file.suffix.lower() in known]
+        earlier = {folder for folder in _result_pictures(files) if not path.is_relative_to(folder)}
+        files = [file for file in files if earlier.isdisjoint(file.parents)]
     return sorted(file.parent.resolve() / file.name for file in files)
+
+
+def _result_pictures(files: Iterable[Path]) -> Iterable[Path]:
+    """The folders above `files` that `predict` has filled with pictures."""
+    return (
+        folder
+        for folder in {folder for file in files for folder in file.parents}
+        if folder.name in (DRAWN, FRAMES)
+        and all((folder.parent / name).is_file() for name in (PREDICTIONS, COUNTS))
+    )
 
 
 def picture_names(files: Sequence[Path]) -> list[Path]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorbox.drawing import saving
 from tensorbox.errors import TensorBoxError
 
 # We report bad files ourselves. OpenCV reads these when it first logs.
@@ -58,14 +59,14 @@ class VideoWriter:
 
     def write(self, frame: np.ndarray) -> None:
         if not self._writer.isOpened():
-            self._open(frame.shape[1], frame.shape[0])
+            with saving(self.path):
+                self._open(frame.shape[1], frame.shape[0])
         self._writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
 
     def close(self) -> None:
         self._writer.release()
 
     def _open(self, width: int, height: int) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         codec = cv2.VideoWriter.fourcc(*"mp4v")
         for digits in (3, 2, 1):  # the codec holds a rate as a fraction of 16-bit numbers
             rate = round(self.rate, digits)
@@ -73,5 +74,5 @@ class VideoWriter:
                 return
         raise TensorBoxError(
             f"{self.path}: cannot write a {width}x{height} video there. "
-            "Check the folder's permissions, or pass --no_draw."
+            "Check the length of the name and the folder's permissions, or pass --no_draw."
         )

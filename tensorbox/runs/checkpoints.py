@@ -5,13 +5,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tensorbox.checkpoint_names import prefix_of
+from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import Hypes, load_hypes
+from tensorbox.hypes.loading import derived_keys, given_values
 
 HYPES_FILE = "hypes.json"
 BEST_FILE = "best.json"
 
-_PART = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 _SAVED = re.compile(r"save\.ckpt-\d+(\.index)?")  # without `.index`, TensorFlow's old single file
 
 
@@ -35,13 +37,13 @@ class Checkpoint:
     @property
     def files(self) -> list[Path]:
         """With the index first: a checkpoint exists exactly while its index does."""
-        found = [path for path in self.folder.iterdir() if _prefix_of(path) == self.prefix]
+        found = [path for path in self.folder.iterdir() if prefix_of(path) == self.prefix]
         return sorted(found, key=lambda path: path.suffix != ".index")
 
 
 def list_checkpoints(folder: Path) -> list[Checkpoint]:
     """The completely written checkpoints of a run, oldest first."""
-    found = {Checkpoint(_prefix_of(p)) for p in Path(folder).iterdir() if _SAVED.fullmatch(p.name)}
+    found = {Checkpoint(prefix_of(p)) for p in Path(folder).iterdir() if _SAVED.fullmatch(p.name)}
     return sorted(found, key=lambda checkpoint: checkpoint.step)
 
 
@@ -62,7 +64,7 @@ def candidates(weights: str | Path) -> list[Checkpoint]:
         best = _best_step(path)
         return sorted(found, key=lambda checkpoint: checkpoint.step != best)
 
-    checkpoint = Checkpoint(_prefix_of(path))
+    checkpoint = Checkpoint(prefix_of(path))
     if checkpoint.prefix.is_file() or Path(f"{checkpoint.prefix}.index").is_file():
         return [checkpoint]
     others = list_checkpoints(path.parent) if path.parent.is_dir() else []
@@ -81,8 +83,30 @@ def read_run_hypes(folder: Path, overrides: dict[str, object] | None = None) -> 
     return load_hypes(folder / HYPES_FILE, overrides or {})
 
 
-def _prefix_of(path: Path) -> Path:
-    return path.parent / _PART.sub("", path.name)
+def checkpoint_hypes(folder: Path, given: Path | None) -> Hypes:
+    """The hypes of a folder's checkpoints. `given` stands in only for those of the original.
+
+    Training derives keys from the data, so the file that a run began with does not describe it.
+    """
+    own = folder / HYPES_FILE
+    if given is None or _has_format_version(own):
+        if given and given.resolve() != own.resolve():
+            warn(f"{given} is not used: {own} holds the settings that this run was trained with.")
+        return read_run_hypes(folder)
+    hypes = load_hypes(given)
+    if hypes.derive_settings and (missing := sorted(derived_keys() - set(given_values(hypes)))):
+        warn(
+            f"{given} leaves out keys that training derives from the data ({', '.join(missing)}), "
+            f"so the boxes may be wrong. Copy the run's own {HYPES_FILE} to {folder}."
+        )
+    return hypes
+
+
+def _has_format_version(path: Path) -> bool:
+    try:
+        return json.loads(path.read_bytes())["format_version"] is not None
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _best_step(folder: Path) -> int | None:

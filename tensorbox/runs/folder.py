@@ -52,12 +52,14 @@ def held(folder: Path) -> Iterator[None]:
 
 
 def is_running(folder: Path) -> bool:
+    lock = Path(folder) / _LOCK_FILE
     try:
-        with FileLock(Path(folder) / _LOCK_FILE, timeout=0):
+        lock.stat()  # taking a lock that is not there would create it
+        with FileLock(lock, timeout=0):
             return False
     except Timeout:
         return True
-    except OSError:  # read-only, or gone
+    except OSError:  # never held, read-only, or gone
         return False
 
 

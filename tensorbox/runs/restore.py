@@ -23,7 +23,7 @@ class Trained(NamedTuple):
 
 
 def load_trained(weights: str | Path, hypes: Hypes | None = None) -> Trained:
-    """The network with its averaged weights. `hypes` stand in for the run folder's."""
+    """The network with its averaged weights. `hypes` are from `checkpoint_hypes`."""
     checkpoints = candidates(weights)
     hypes = with_class_names(hypes or read_run_hypes(checkpoints[0].folder))
     contents = read_first_whole(checkpoints)

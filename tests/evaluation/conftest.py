@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import ndimage
 
 from tensorbox.annotations import ANY_CLASS, Annotation, Dataset
-from tensorbox.inference.engines.base import Card
+from tensorbox.inference.card import Card
 from tensorbox.inference.merging import Found
 from tensorbox.runs.checkpoints import find_checkpoint, read_run_hypes
 

@@ -10,7 +10,8 @@ from tensorbox.cli import main
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.sizing import network_size
 from tensorbox.inference import Detector
-from tensorbox.inference.engines.base import Card, from_network
+from tensorbox.inference.card import Card
+from tensorbox.inference.engines.base import from_network
 from tensorbox.inference.merging import Found
 
 TINY = {

@@ -109,8 +109,8 @@ def test_a_checkpoint_of_any_batch_size_serves_threads_and_loads_twice(untrained
         run / "save.ckpt-1",
     )
     with ThreadPoolExecutor(3) as pool:
-        together = list(pool.map(lambda image: first(image, 0), images))
-    for image, ours, alone in zip(images, together, second(images, 0), strict=True):
+        together = list(pool.map(lambda image: first(image, min_conf=0), images))
+    for image, ours, alone in zip(images, together, second(images, min_conf=0), strict=True):
         assert 0 < len(ours) < len(first.candidates(image))
         np.testing.assert_array_equal(ours.boxes, alone.boxes)
         assert ours.boxes.min() == 0
@@ -130,3 +130,28 @@ def test_a_wrong_path_is_refused_before_tensorflow_loads(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     assert "no such run folder" in result.stderr
+
+
+def test_a_path_may_start_with_a_tilde(painter, paint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    for name in ("a.png", "~b.png"):
+        Image.fromarray(paint((100, 50), (0, 0, 20, 20))).save(name)
+    assert [len(found) for found in painter()(["~/a.png", "~b.png"])] == [1, 1]
+
+
+def test_a_truncated_pil_image_is_explained(painter, tmp_path):
+    path = tmp_path / "cut.jpg"
+    Image.effect_noise((64, 64), 50).save(path)
+    path.write_bytes(path.read_bytes()[:-500])
+    with Image.open(path) as image, pytest.raises(TensorBoxError, match=r"cut\.jpg: cannot read"):
+        painter()(image)
+
+
+@pytest.mark.parametrize("min_conf", ["0.5", [0.5], float("nan")])
+def test_min_conf_must_be_a_number(painter, paint, min_conf):
+    with pytest.raises(TensorBoxError, match="from 0 to 1"):
+        painter()(paint((9, 9)), min_conf=min_conf)
+    with pytest.raises(TensorBoxError, match="from 0 to 1"):
+        painter()(paint((9, 9)), min_conf=np.float32(0.5)).above(min_conf)

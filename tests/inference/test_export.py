@@ -3,6 +3,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +16,9 @@ from tensorbox.boxes import ious
 from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference import Detector
-from tensorbox.inference.engines.base import Card
+from tensorbox.inference.card import Card
+from tensorbox.inference.engines.runtimes import PACKAGES, import_extra
+from tensorbox.inference.export import _free_place
 from tensorbox.inference.export.checking import check
 
 ROOT = Path(__file__).parents[2]
@@ -76,7 +80,7 @@ def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoi
     assert detector.hypes.data.train_idl == detector.hypes.save_dir == ""
     for size in (128, 96), (111, 301), (401, 97):
         image = scene(size, *SQUARES)
-        ours, theirs = detector(image, 0.55), checkpoint(image, 0.55)
+        ours, theirs = detector(image, min_conf=0.55), checkpoint(image, min_conf=0.55)
         assert_are_the_squares(ours.boxes, ours.names)
         if kind != "int8":
             np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.1)
@@ -89,19 +93,21 @@ def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoi
 def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kind):
     crowd = [(x, y, x + 22, y + 22, 0) for x in range(8, 600, 64) for y in range(8, 280, 48)]
     detector = Detector.load(exported(kind))
-    assert len(detector(scene((128, 96), *SQUARES), 0)) <= 20
+    assert len(detector(scene((128, 96), *SQUARES), min_conf=0)) <= 20
     assert "max_boxes" not in capsys.readouterr().err
-    assert len(detector(scene((320, 300), *crowd), 0.55)) == 20
+    assert len(detector(scene((320, 300), *crowd), min_conf=0.55)) == 20
     assert "Raise --max_boxes" in capsys.readouterr().err
-    assert len(detector(scene((640, 300), *crowd), 0.55, tile=True)) > 20
-    assert len(Detector.load(exported(kind), max_boxes=2)(scene((128, 96), *SQUARES), 0)) == 2
+    assert len(detector(scene((640, 300), *crowd), min_conf=0.55, tile=True)) > 20
+    assert (
+        len(Detector.load(exported(kind), max_boxes=2)(scene((128, 96), *SQUARES), min_conf=0)) == 2
+    )
 
 
 @pytest.mark.slow
 def test_a_trained_network_counts_a_large_image_by_tiles(trained_run, scene):
     grid = [(x, y) for x in range(8, 900, 61) for y in range(8, 500, 53)]
     squares = [(x, y, x + 22, y + 22, n % 2) for n, (x, y) in enumerate(grid)]
-    found = Detector.load(trained_run)(scene((930, 540), *squares), 0.55, tile=True)
+    found = Detector.load(trained_run)(scene((930, 540), *squares), min_conf=0.55, tile=True)
     assert_are_the_squares(found.boxes, found.names, squares)
 
 
@@ -147,6 +153,8 @@ def test_predict_and_evaluate_run_a_file_without_tensorflow(exported, trained_ru
     data, weights = trained_run.parents[1], shutil.copy(exported(kind), tmp_path / "any_name")
     script = f"""if True:
         import sys
+import tomllib
+import zipfile
         from tensorbox.cli import main
         sys.modules["tensorflow"] = None
         shared = ["--weights", {str(weights)!r}, "--out", {str(tmp_path)!r}]
@@ -259,7 +267,6 @@ def test_int8_survives_a_dead_layer_and_keeps_sizes_beside_huge_offsets(tmp_path
     from ai_edge_litert.interpreter import Interpreter
 
     from tensorbox.hypes import load_hypes
-    from tensorbox.inference.engines.base import Card
     from tensorbox.inference.export import litert
     from tensorbox.model.network import Network
 
@@ -274,3 +281,56 @@ def test_int8_survives_a_dead_layer_and_keeps_sizes_beside_huge_offsets(tmp_path
     np.testing.assert_allclose(ours["scores"], exact.scores, rtol=0.1)
     widths = [boxes[..., 2] - boxes[..., 0] for boxes in (ours["boxes"], exact.boxes.numpy())]
     np.testing.assert_allclose(*widths, rtol=0.05)
+
+
+def test_a_card_from_a_later_version_is_read_as_far_as_it_is_needed(painter):
+    card = painter({"stitch.tau": 0.4})._engine.card
+    values = json.loads(card.to_json()) | {"new": 1}
+    values["hypes"] |= {"new": {"a": 1}, "solver": {"opt": "new", "new": 1}}
+    values["hypes"]["stitch"]["new"] = 1
+    read = Card.from_json(json.dumps(values), Path("model.onnx"))
+    assert (read.hypes.stitch, read.hypes.data) == (card.hypes.stitch, card.hypes.data)
+    assert (read.hypes.max_image_side, read.threshold) == (100, 0.5)
+    values["hypes"]["recipe"] = "new"
+    with pytest.raises(TensorBoxError, match=r"model\.onnx: .*'recipe'.*Upgrade"):
+        Card.from_json(json.dumps(values), Path("model.onnx"))
+
+
+@pytest.mark.parametrize("ours", [True, False])
+def test_only_our_own_exports_are_replaced(tmp_path, ours):
+    card = "tensorbox.json" if ours else "labels.txt"
+    (tmp_path / "model.onnx").write_bytes(
+        b"\x08\x08\x12\x09" + (b"TensorBox" if ours else b"other")
+    )
+    (tmp_path / "model.tflite").write_bytes(b"\0\0\0\0TFL3")
+    with zipfile.ZipFile(tmp_path / "model.tflite", "a") as attached:
+        attached.writestr(card, "{}")
+    (tmp_path / "saved/assets.extra").mkdir(parents=True)
+    (tmp_path / "saved/assets.extra" / card).touch()
+    (tmp_path / "saved/saved_model.pb").touch()
+    for out, format, place in [
+        ("model.onnx", "onnx", "model.onnx"),
+        (".", "litert", "model.tflite"),
+        ("saved", "savedmodel", "saved"),
+        ("saved/saved_model.pb", "savedmodel", "saved"),
+    ]:
+        if ours:
+            assert _free_place(tmp_path / out, format, place) == tmp_path / place
+        else:
+            with pytest.raises(TensorBoxError, match=f"is no {format} export of TensorBox"):
+                _free_place(tmp_path / out, format, place)
+
+
+@pytest.mark.parametrize("extra", PACKAGES)
+def test_a_missing_runtime_names_the_packages_of_its_extra(extra):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    names = [re.match(r"[\w-]+", each)[0] for each in project["optional-dependencies"][extra]]
+    with pytest.raises(TensorBoxError, match=f"pip install {' '.join(names)}$"):
+        import_extra("not_installed", extra)
+
+
+def test_hypes_beside_an_export_earn_a_warning(tmp_path, capsys):
+    (tmp_path / "model.tflite").touch()
+    with pytest.raises(TensorBoxError):
+        Detector.load(tmp_path / "model.tflite", hypes="mine.json")
+    assert "mine.json is not used" in capsys.readouterr().err

@@ -112,10 +112,10 @@ def test_an_interruption_keeps_what_was_done(predict, save, monkeypatch):
     save("b.png", (10, 10, 30, 30))
     detect = Detector.__call__
 
-    def interrupted(self, image, *more):
+    def interrupted(self, image, **more):
         if image.any():
             raise KeyboardInterrupt
-        return detect(self, image, *more)
+        return detect(self, image, **more)
 
     monkeypatch.setattr(Detector, "__call__", interrupted)
     assert predict(".") == 130
@@ -238,3 +238,32 @@ def test_the_forks_functions_run_a_checkpoint_with_hypes_from_elsewhere(untraine
     assert 0 < len(rects) < len(script.hot_predict(image, loaded, {"tau": 0.9}).rects)
     assert all(0 <= rect.x1 < rect.x2 <= 64 and rect.score < 0.2 for rect in rects)
     assert script.hot_predict(image, loaded, {"tau": 0.9, "min_conf": 0.2}).rects == []
+
+
+def test_a_drawing_that_cannot_be_saved_loses_nothing_else(predict, save, film, capsys):
+    stem = "a" * 250
+    save(f"in/{stem}.bmp")
+    save("in/z.png")
+    film(f"in/{stem}.avi", 3, codec="MJPG")
+    assert predict("in") == 1
+    assert [each.get("frame") for each in records()] == [0, 1, 2, None, None]
+    assert capsys.readouterr().err.count("length of the name") == 2
+    assert Path("out/drawn/z.png").is_file()
+    assert main(["predict", "in", "W", "hypes.json"]) == 1
+    assert Path("in/output/z.png_result.json").is_file()
+
+
+def test_pictures_of_earlier_results_are_read_only_when_named(predict, save, film):
+    save("frames/a.png")
+    film("clip.mp4", 1)
+    assert predict(".", "--out", "first", "--format", "coco") == 0
+    for source, number in (".", 2), ("**/*.png", 1), ("first/frames", 1), ("first/drawn/*", 2):
+        assert predict(source, "--no_draw") == 0
+        assert len(records()) == number, source
+
+
+def test_a_run_without_a_result_keeps_the_earlier_ones(predict, save):
+    save("a.png")
+    Path("bad.png").touch()
+    assert (predict("a.png"), predict("bad.png")) == (0, 1)
+    assert (len(records()), len(counts())) == (1, 3)

@@ -1,9 +1,12 @@
+import json
+
 import numpy as np
 import pytest
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.runs import Checkpoint, find_checkpoint, list_checkpoints, tensors
 from tensorbox.runs import folder as run_folder
+from tensorbox.runs.checkpoints import checkpoint_hypes
 from tensorbox.runs.state import State
 from tensorbox.runtime import tf
 
@@ -69,3 +72,38 @@ def test_a_newer_format_asks_for_an_upgrade(run, monkeypatch):
     monkeypatch.setattr(tensors, "FORMAT_VERSION", 2)
     with pytest.raises(TensorBoxError, match="Upgrade TensorBox"):
         tensors.read_contents(save(run, 2000))
+
+
+def test_newer_hypes_ask_for_an_upgrade_whatever_keys_they_have(tmp_path):
+    values = {"new": 1, "recipe": "tuned", "format_version": 99}
+    (tmp_path / "hypes.json").write_text(json.dumps(values))
+    with pytest.raises(TensorBoxError, match="Upgrade TensorBox"):
+        checkpoint_hypes(tmp_path, None)
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "lstm_size", "warning"),
+    [
+        ({"format_version": 1}, {}, 7, "mine.json is not used"),
+        ({}, {}, 9, ""),
+        ({}, {"recipe": "tuned"}, 9, "boxes may be wrong"),
+    ],
+)
+def test_given_hypes_stand_in_only_for_the_originals(
+    tmp_path, capsys, own, given, lstm_size, warning
+):
+    (tmp_path / "hypes.json").write_text(json.dumps(own | {"lstm_size": 7}))
+    (tmp_path / "mine.json").write_text(json.dumps(given | {"lstm_size": 9}))
+    assert checkpoint_hypes(tmp_path, tmp_path / "hypes.json").lstm_size == 7
+    assert capsys.readouterr().err == ""
+    assert checkpoint_hypes(tmp_path, tmp_path / "mine.json").lstm_size == lstm_size
+    printed = capsys.readouterr().err
+    assert warning in printed if warning else not printed
+
+
+def test_asking_whether_it_runs_leaves_no_trace(tmp_path):
+    assert not run_folder.is_running(tmp_path)
+    assert list(tmp_path.iterdir()) == []
+    with run_folder.held(tmp_path):
+        assert run_folder.is_running(tmp_path)
+    assert not run_folder.is_running(tmp_path)

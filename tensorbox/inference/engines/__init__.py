@@ -1,19 +1,26 @@
 """Running a checkpoint or an export. Each imports only the runtime that it needs."""
 
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorbox.hypes import Hypes
+from tensorbox.console import warn
+from tensorbox.inference.card import CARD_NAME, CARD_PATH
 from tensorbox.inference.engines.base import Engine
 from tensorbox.runs import find_checkpoint
+from tensorbox.runs.checkpoints import checkpoint_hypes
 
-FORMATS = ("savedmodel", "onnx", "litert")
 SUFFIXES = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
 
+_OUR_ONNX = b"\x12\x09TensorBox"  # producer_name, the second field, from the third byte on
 
-def load_engine(path: Path, changes: Mapping[str, float], hypes: Hypes | None = None) -> Engine:
-    """`changes` are from `stitch_changes`. `hypes` stand in for those beside a checkpoint."""
-    match format_of(path):
+
+def load_engine(path: Path, changes: Mapping[str, float], hypes: Path | None = None) -> Engine:
+    """`changes` are from `stitch_changes`. `hypes` is for a checkpoint of the original."""
+    format = format_of(path)
+    if format and hypes:
+        warn(f"{hypes} is not used: {path} is an export, which carries its own settings.")
+    match format:
         case "savedmodel":
             from tensorbox.inference.engines.savedmodel import SavedModelEngine
 
@@ -26,11 +33,12 @@ def load_engine(path: Path, changes: Mapping[str, float], hypes: Hypes | None = 
             from tensorbox.inference.engines.litert import LiteRTEngine
 
             return LiteRTEngine(path, changes)
-    find_checkpoint(path)  # a mistyped path fails before TensorFlow's slow import
+    # A mistyped path fails before TensorFlow's slow import.
+    settings = checkpoint_hypes(find_checkpoint(path).folder, hypes)
 
     from tensorbox.inference.engines.checkpoint import CheckpointEngine
 
-    return CheckpointEngine(path, changes, hypes)
+    return CheckpointEngine(path, changes, settings)
 
 
 def format_of(path: Path) -> str | None:
@@ -39,16 +47,35 @@ def format_of(path: Path) -> str | None:
         return "savedmodel"
     if not path.is_file():
         return None
-    with path.open("rb") as file:
-        start = file.read(13)
+    start = _start_of(path)
     if start[4:8] == b"TFL3":
         return "litert"
-    if start[2:] == b"\x12\x09TensorBox":  # ONNX's producer_name, the second field
+    if start[2:] == _OUR_ONNX:
         return "onnx"
     return SUFFIXES.get(path.suffix.lower())
+
+
+def is_ours(path: Path, format: str) -> bool:
+    """Whether TensorBox wrote it in this format. `format_of` also takes a name's word for it."""
+    if format_of(path) != format:
+        return False
+    if format == "savedmodel":
+        return ((path.parent if path.is_file() else path) / CARD_PATH).is_file()
+    if format == "onnx":
+        return _start_of(path)[2:] == _OUR_ONNX
+    try:
+        with zipfile.ZipFile(path) as attached:
+            return CARD_NAME in attached.namelist()
+    except zipfile.BadZipFile:
+        return False
 
 
 def stitch_changes(tau: float | None, max_boxes: int | None) -> dict[str, float]:
     """Those that are given, as hypes keys."""
     given = {"stitch.tau": tau, "stitch.max_boxes": max_boxes}
     return {key: value for key, value in given.items() if value is not None}
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2 + len(_OUR_ONNX))

@@ -8,7 +8,8 @@ import numpy as np
 from tensorbox import boxes as geometry
 from tensorbox.hypes import Hypes
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.inference.engines.base import Card, from_network, restitched
+from tensorbox.inference.card import Card, restitched
+from tensorbox.inference.engines.base import from_network
 from tensorbox.inference.merging import LEAST_SCORE, Found
 from tensorbox.inference.serving import IMAGE, detect
 from tensorbox.runs.restore import load_trained

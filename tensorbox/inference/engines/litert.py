@@ -7,16 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorbox.console import native_stderr_hidden
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.inference.engines.base import (
-    CARD_NAME,
-    Card,
-    cores,
-    damaged,
-    from_network,
-    import_extra,
-    restitched,
-)
+from tensorbox.inference.card import CARD_NAME, Card, damaged, restitched
+from tensorbox.inference.engines.base import from_network
+from tensorbox.inference.engines.runtimes import import_extra, threads
 from tensorbox.inference.merging import Found, stitch
 
 
@@ -26,7 +21,11 @@ class LiteRTEngine:
         try:
             with zipfile.ZipFile(path) as attached:
                 text = attached.read(CARD_NAME)
-            interpreter = runtime.Interpreter(model_content=path.read_bytes(), num_threads=cores())
+            interpreter = runtime.Interpreter(
+                model_content=path.read_bytes(), num_threads=threads()
+            )
+            with native_stderr_hidden():  # it announces its XNNPACK delegate
+                interpreter.allocate_tensors()
             self._run = interpreter.get_signature_runner()
         except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError) as error:
             raise damaged(path, error) from error

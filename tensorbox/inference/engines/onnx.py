@@ -5,15 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorbox.inference.engines.base import (
-    CARD_NAME,
-    Card,
-    cores,
-    damaged,
-    from_serving,
-    import_extra,
-    restitched,
-)
+from tensorbox.inference.card import CARD_NAME, Card, damaged, restitched
+from tensorbox.inference.engines.base import from_serving
+from tensorbox.inference.engines.runtimes import import_extra, threads
 from tensorbox.inference.merging import Found
 
 
@@ -22,7 +16,7 @@ class OnnxEngine:
         runtime = import_extra("onnxruntime", "onnx")
         options = runtime.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
-        options.intra_op_num_threads = cores()
+        options.intra_op_num_threads = threads()
         usable = ("CUDAExecutionProvider", "CPUExecutionProvider")
         providers = [name for name in usable if name in runtime.get_available_providers()]
         try:

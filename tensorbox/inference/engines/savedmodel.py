@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorbox.inference.engines.base import CARD_NAME, Card, damaged, from_serving, restitched
+from tensorbox.inference.card import CARD_PATH, Card, damaged, restitched
+from tensorbox.inference.engines.base import from_serving
 from tensorbox.inference.merging import Found
 from tensorbox.runtime import tf
-
-CARD_PATH = Path("assets.extra") / CARD_NAME
 
 
 class SavedModelEngine:

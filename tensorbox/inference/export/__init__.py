@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
-from tensorbox.inference.engines import SUFFIXES, format_of, load_engine, stitch_changes
-from tensorbox.inference.engines.base import import_extra
+from tensorbox.inference.engines import SUFFIXES, format_of, is_ours, load_engine, stitch_changes
+from tensorbox.inference.engines.runtimes import import_extra
 from tensorbox.inference.export.checking import check, sample_images
 from tensorbox.runs import find_checkpoint
 
@@ -86,11 +86,14 @@ def _chosen_format(format: str | None, out: Path | None, int8: bool) -> str:
 
 
 def _free_place(out: Path, format: str, name: str) -> Path:
-    """Where to write. An earlier export may be replaced, but nothing else."""
+    """Where to write. An earlier export of ours may be replaced, but nothing else."""
     if out.is_dir() and format != "savedmodel":
         out /= name
     is_empty = out.is_dir() and not any(out.iterdir())
     is_blank = out.is_file() and format != "savedmodel" and not out.stat().st_size
-    if out.exists() and not (is_empty or is_blank or format_of(out) == format):
-        raise TensorBoxError(f"{out} exists, and is no {format} export. Choose another --out.")
+    if out.exists() and not (is_empty or is_blank or is_ours(out, format)):
+        raise TensorBoxError(
+            f"{out} exists, and is no {format} export of TensorBox. "
+            "Move it, or choose another --out."
+        )
     return out.parent if format == "savedmodel" and out.is_file() else out

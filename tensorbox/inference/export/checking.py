@@ -11,9 +11,10 @@ from tensorbox import boxes as geometry
 from tensorbox.annotations import read_dataset, split_of
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import find_images
 from tensorbox.hypes import Hypes
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.images import find_images, read_image
+from tensorbox.images import read_image
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found
 from tensorbox.inference.tiling import tile_size

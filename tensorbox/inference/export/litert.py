@@ -11,7 +11,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tensorbox.hypes.sizing import network_size
-from tensorbox.inference.engines.base import CARD_NAME, Card
+from tensorbox.inference.card import CARD_NAME, Card
 from tensorbox.inference.serving import IMAGE
 from tensorbox.inference.tiling import tile_size
 from tensorbox.model.network import Network

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensorbox import __version__
-from tensorbox.inference.engines.base import CARD_NAME, Card, import_extra
+from tensorbox.inference.card import CARD_NAME, Card
+from tensorbox.inference.engines.runtimes import import_extra
 from tensorbox.inference.serving import IMAGE, serve
 from tensorbox.model.network import Network
 from tensorbox.runtime import tf

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from google.protobuf.text_encoding import CEscape
 
-from tensorbox.inference.engines.base import Card
-from tensorbox.inference.engines.savedmodel import CARD_PATH
+from tensorbox.inference.card import CARD_PATH, Card
 from tensorbox.inference.serving import IMAGE, serve
 from tensorbox.model.network import Network
 from tensorbox.runtime import tf

@@ -1,6 +1,5 @@
 """A backbone's starting weights."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensorbox.checkpoint_names import prefix_of
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.model.pretrained import slim, timm
@@ -15,7 +15,9 @@ from tensorbox.model.pretrained import slim, timm
 if TYPE_CHECKING:
     from tensorbox.model.backbones import Backbone
 
-_CHECKOUT = Path(__file__).parents[3]  # the original looked in data/ beside train.py
+# The original looked in data/ beside train.py. An installed package has neither.
+_ROOT = Path(__file__).parents[3]
+_CHECKOUT = _ROOT if (_ROOT / "train.py").is_file() else None
 
 
 def load_pretrained(backbone: "Backbone", source: str | None) -> None:
@@ -63,10 +65,10 @@ def locate(backbone: str, source: str | None) -> Path:
 
 def _local_file(source: str) -> Path | None:
     """A file, or the prefix of a V2 checkpoint, for which any one of its files may stand."""
-    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", source)
-    for folder in (Path(), Path("data"), _CHECKOUT / "data", slim.cache_folder()):
+    beside_scripts = [_CHECKOUT / "data"] if _CHECKOUT else []
+    for folder in (Path(), Path("data"), *beside_scripts, slim.cache_folder()):
         with suppress(OSError, RuntimeError):  # a name that is too long, or an unknown ~user
-            path = folder / Path(prefix).expanduser()
+            path = folder / prefix_of(Path(source)).expanduser()
             if path.is_file() or Path(f"{path}.index").is_file():
                 return path
     return None

@@ -1,0 +1,19 @@
+"""Flags that several commands share."""
+
+import argparse
+
+
+def add_stitch_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--tau",
+        metavar="IOU",
+        type=float,
+        help="the IoU above which two boxes are one object (default: the model's)",
+    )
+    add("--max_boxes", metavar="N", type=int, help="the most boxes from one image or tile")
+
+
+def add_gpu_argument(parser: argparse.ArgumentParser) -> None:
+    """Its value goes to `hardware.use_gpus`."""
+    parser.add_argument("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
