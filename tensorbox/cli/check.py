@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     from tensorbox.feed.derive import derive_settings
     from tensorbox.feed.description import description_lines
     from tensorbox.feed.review import review
-    from tensorbox.training.planning import DEFAULT_HYPES
+    from tensorbox.hypes.loading import DEFAULT_HYPES
 
     hypes_name = options.hypes or DEFAULT_HYPES
     given = _hypes(hypes_name, options)

@@ -1,10 +1,10 @@
 """`tensorbox evaluate`: score a detector, or saved predictions, against labelled images."""
 
 import argparse
-import os
 
-from tensorbox.cli.flags import add_stitch_arguments
+from tensorbox.cli.flags import add_gpu_argument, add_stitch_arguments
 from tensorbox.errors import TensorBoxError
+from tensorbox.hardware import use_gpus
 
 _ANSWERS = {
     "true": True,
@@ -54,13 +54,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also draw the candidates before stitching, in red",
     )
     add("--expname", metavar="NAME", default="", help="a name to put in the default file names")
-    add("--gpu", metavar="N", help="the GPU to use, as in CUDA_VISIBLE_DEVICES")
+    add_gpu_argument(parser)
     add("--logdir", help=argparse.SUPPRESS)  # the original took it, and did not use it either
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = options.gpu
+    use_gpus(options.gpu)
     names = "test_boxes", "out", "iou_threshold", "min_conf", "tau", "max_boxes", "tile"
     settings = {name: getattr(options, name) for name in names}
 

@@ -1,12 +1,11 @@
 """A detector's predictions for a test set."""
 
-import sys
 from dataclasses import replace
 
 import numpy as np
 
 from tensorbox.annotations import Dataset
-from tensorbox.console import progress_bar, say
+from tensorbox.console import is_terminal, progress_bar, say
 from tensorbox.images import read_image
 from tensorbox.inference import Detector
 
@@ -25,6 +24,6 @@ def detect(detector: Detector, truth: Dataset, tile: bool, quiet: bool = False) 
                 replace(image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores)
             )
             advance(done)
-            if done % _IMAGES_PER_LINE == 0 and not quiet and not sys.stdout.isatty():
+            if done % _IMAGES_PER_LINE == 0 and not quiet and not is_terminal():
                 say(f"Image {done:,} of {len(truth.annotations):,}")
     return Dataset(tuple(predicted), truth.classes, detector.source.absolute())

@@ -94,7 +94,7 @@ def _ladders(hypes: Hypes, found: Coverage) -> list[list[dict[str, Any]]]:
     ladders: list[list[dict[str, Any]]] = [
         [decoder | {"rnn_len": length} for length in _RNN_LENS if length > hypes.rnn_len]
     ]
-    if hypes.recipe == "tuned":  # a classic cell is its backbone's stride
+    if hypes.has_free_grid:
         ladders.append(
             [{"region_size": side} for side in (32, 16, 8, 4) if side < hypes.region_size]
         )

@@ -138,7 +138,7 @@ def _choose_grids(choices: Choices, survey: _Survey) -> None:
     sides = np.sqrt(sizes.prod(axis=1))
     large, limit = survey.quantile(sides, 0.95), LEVEL_CELLS * choices.hypes.region_size
     levels = int(np.clip(1 + math.ceil(math.log2(large / limit / 1.5)), 1, 5))
-    if choices.hypes.recipe == "tuned":
+    if choices.hypes.has_free_grid:
         choices.choose("grid_levels", levels, f"the larger boxes are {large:.0f} px")
 
     level = np.clip(np.ceil(np.log2(sides / limit)), 0, choices.hypes.grid_levels - 1)

@@ -13,6 +13,7 @@ from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.hypes.legacy import modernised
 from tensorbox.hypes.settings import TUNED_DEFAULTS, Hypes, Section
 
+DEFAULT_HYPES = "lstm_rezoom"  # of `train` and `check`
 FORMAT_VERSION = 1  # of run folders and exports
 LENGTH_KEYS = ("solver.max_iter", "solver.max_epochs", "solver.max_minutes")
 

@@ -296,6 +296,11 @@ class Hypes(Section):
     logging: Logging = Logging()
     solver: Solver = Solver()
 
+    @property
+    def has_free_grid(self) -> bool:
+        """Whether the cells can be chosen. Otherwise they are those of the backbone's top map."""
+        return self.recipe != "classic"
+
     @model_validator(mode="after")
     def _check_and_complete(self) -> Self:
         if self.rnn_len > 1 and not self.use_lstm:
@@ -303,7 +308,7 @@ class Hypes(Section):
                 f"rnn_len is {self.rnn_len}, but the OverFeat decoder gives one box a cell. "
                 "Set rnn_len to 1, or use_lstm to true"
             )
-        if self.grid_levels > 1 and self.recipe == "classic":
+        if self.grid_levels > 1 and not self.has_free_grid:
             raise ValueError("the classic recipe has one grid. Set grid_levels to 1")
         if self.jitter.scale[0] > self.jitter.scale[1]:
             raise ValueError("jitter.scale must give the smallest zoom first")

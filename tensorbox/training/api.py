@@ -1,6 +1,5 @@
 """`tensorbox.train`, and the order in which a request is carried out."""
 
-import os
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -9,6 +8,7 @@ from typing import Any
 
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
+from tensorbox.hardware import use_gpus
 from tensorbox.runs import is_running
 from tensorbox.runs.checkpoints import HYPES_FILE
 from tensorbox.training.launch import find_task, local_workers
@@ -60,7 +60,7 @@ def carry_out(request: Request) -> Path | None:
     """
     hypes = requested_hypes(request)
     if hypes.solver.gpu != "":
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(hypes.solver.gpu)
+        use_gpus(hypes.solver.gpu)
     task = find_task(request.logdir, hypes.solver.worker_wait)
     if task.evaluator:
         return _follow(request, hypes.solver.worker_wait)

@@ -4,10 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import psutil
-
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.hardware import cores
 from tensorbox.hypes.settings import Solver
 from tensorbox.runtime import native_stderr_hidden, tf
 from tensorbox.training.launch import Task
@@ -39,7 +38,7 @@ class Cluster:
         gpus = tf.config.get_visible_devices("GPU")[: self.local_replicas]
         names = [tf.config.experimental.get_device_details(gpu).get("device_name") for gpu in gpus]
         devices = ", ".join(f"{gpu.name[17:]} ({n})" for gpu, n in zip(gpus, names, strict=True))
-        devices = devices or f"CPU ({count(_cores(), 'core')})"
+        devices = devices or f"CPU ({count(cores(), 'core')})"
         if self.local_replicas > 1:
             devices += f", as {self.local_replicas} replicas"
         return f"Devices: {devices}" + (
@@ -90,8 +89,8 @@ def joined(task: Task, solver: Solver) -> Iterator[Cluster]:
 def _multi_worker_strategy(task: Task) -> tf.distribute.Strategy:
     os.environ["TF_CONFIG"] = task.tf_config(task.index)
     try:
-        if _cores() == psutil.cpu_count():  # not pinned by the launcher, so share the machine
-            threads = max(_cores() // len(task.neighbours), 1)
+        if cores() == os.cpu_count():  # not pinned by the launcher, so share the machine
+            threads = max(cores() // len(task.neighbours), 1)
             tf.config.threading.set_intra_op_parallelism_threads(threads)
         with native_stderr_hidden():
             return tf.distribute.MultiWorkerMirroredStrategy()
@@ -119,10 +118,3 @@ def _set_up_gpus(task: Task, solver: Solver) -> None:
             tf.config.set_visible_devices(gpus, "GPU")
         for gpu in gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return (
-        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
-    )

@@ -12,11 +12,9 @@ from tensorbox.feed.derive import derive_settings
 from tensorbox.feed.holdout import HELD_OUT_FILE
 from tensorbox.feed.splits import Splits, load_splits
 from tensorbox.hypes import FORMAT_VERSION, Hypes, load_hypes, updated
-from tensorbox.hypes.loading import all_values, derived_keys
+from tensorbox.hypes.loading import DEFAULT_HYPES, all_values, derived_keys
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint, read_run_hypes
 from tensorbox.training.request import Request
-
-DEFAULT_HYPES = "lstm_rezoom"  # of `train` and `check`
 
 
 class Plan(NamedTuple):

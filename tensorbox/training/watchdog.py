@@ -2,12 +2,12 @@
 
 import os
 import socket
-import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
+from tensorbox import console
 from tensorbox.errors import TensorBoxError
 from tensorbox.training.launch import Task
 
@@ -107,7 +107,7 @@ class Watchdog:
         while not self._done.wait(1):
             failures = 0 if all(map(self._answers, watched)) else failures + 1
             if failures > _MOST_FAILURES:
-                print(f"Error: {self.explain()}", file=sys.stderr, flush=True)
+                console.error(self.explain())
                 os._exit(1)
 
     def _answers(self, worker: int) -> bool:

@@ -11,7 +11,7 @@ from tensorbox.cli import main
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.loading import all_values
-from tensorbox.model.pretrained import timm
+from tensorbox.model.pretrained import hub
 from tensorbox.runs import find_checkpoint, list_checkpoints
 from tensorbox.runtime import tf
 from tensorbox.training.profiling import _arithmetic
@@ -79,7 +79,7 @@ def test_the_demo_runs_offline_and_says_so(tiny, tmp_path, monkeypatch, capsys):
     def offline(_):
         raise DownloadError("no network")
 
-    monkeypatch.setattr(timm, "fetch", offline)
+    monkeypatch.setattr(hub, "fetch", offline)
     monkeypatch.chdir(tmp_path)
     keys = {"slim_top_lname": "stem", "logging.validate_images": 2}
     with pytest.raises(DownloadError):

@@ -10,7 +10,7 @@ import numpy as np
 from tensorbox.checkpoint_names import prefix_of
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
-from tensorbox.model.pretrained import slim, timm
+from tensorbox.model.pretrained import hub, slim
 
 if TYPE_CHECKING:
     from tensorbox.model.backbones import Backbone
@@ -27,7 +27,7 @@ def load_pretrained(backbone: "Backbone", source: str | None) -> None:
         say(f"Backbone: {name}, from random weights.")
         return
     path = locate(name, source)
-    values = (slim if name in slim.PUBLISHED else timm).read(path, name)
+    values = (slim if name in slim.PUBLISHED else hub).read(path, name)
     loaded = set()
 
     def read(variable: str, shape: Sequence[int]) -> np.ndarray:
@@ -43,7 +43,8 @@ def load_pretrained(backbone: "Backbone", source: str | None) -> None:
         return values[variable].astype(np.float32)
 
     backbone.load_pretrained(read)
-    say(f"Backbone: {name}, {count(len(loaded), 'variable')} loaded from {source or 'ImageNet'}.")
+    origin = source or "its published weights"
+    say(f"Backbone: {name}, {count(len(loaded), 'variable')} loaded from {origin}.")
 
 
 def locate(backbone: str, source: str | None) -> Path:
@@ -53,7 +54,7 @@ def locate(backbone: str, source: str | None) -> Path:
         if not source or source == published:
             return _local_file(published) or slim.fetch(backbone)
     elif not source:
-        return timm.fetch(backbone)
+        return hub.fetch(backbone)
     path = _local_file(source)
     if path is None:
         raise TensorBoxError(

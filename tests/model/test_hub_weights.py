@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.model.backbones import ARCHITECTURES, Backbone
 from tensorbox.model.layers import Mode
-from tensorbox.model.pretrained import load_pretrained, timm
+from tensorbox.model.pretrained import hub, load_pretrained
 from tensorbox.runtime import tf
 
 
@@ -43,18 +43,34 @@ def reference(weights, image, blocks):
     return x
 
 
+def under_timms_names(weights):
+    changes = {
+        "model.backbone.conv_encoder.model.": "",
+        "resnet.embedder.embedder.": "layer.0.",
+        "shortcut.convolution": "downsample.0",
+        "shortcut.normalization": "downsample.1",
+    }
+    changes |= {f"resnet.encoder.stages.{n}.layers": f"layer{n + 1}" for n in range(4)}
+    changes |= {f"layer.{n}.convolution": f"conv{n + 1}" for n in range(3)}
+    changes |= {f"layer.{n}.normalization": f"bn{n + 1}" for n in range(3)}
+    for old, new in changes.items():
+        weights = {name.replace(old, new): value for name, value in weights.items()}
+    return weights
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("choice", [0, 1])
 @pytest.mark.parametrize(("name", "top"), [("resnet18", "layer4.1"), ("resnet50", "layer4.2")])
-def test_the_published_weights_give_timms_features(name, top):
+def test_the_published_weights_give_timms_features(name, top, choice):
     try:
-        path = timm.fetch(name)
+        path = hub._fetch(hub.REPOSITORIES[name][choice])
     except DownloadError as error:
         pytest.skip(str(error))
     ours = backbone(name, top)
-    load_pretrained(ours, None)
+    load_pretrained(ours, str(path))
     image = np.random.default_rng(0).uniform(0, 255, (70, 64, 3))
     found = ours(tf.constant(image[None], tf.float32), Mode())[top][0]
-    expected = reference(load_file(path), image, list(ours.layers)[1:])
+    expected = reference(under_timms_names(load_file(path)), image, list(ours.layers)[1:])
     assert expected.max() > 0.1
     np.testing.assert_allclose(found, expected, atol=1e-3 * expected.max())
 
@@ -94,3 +110,15 @@ def test_a_failed_download_says_what_to_do(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(DownloadError, match=r"slim_ckpt=FILE.*slim_ckpt=random"):
         load_pretrained(backbone("resnet18", "stem"), None)
+
+
+def test_the_spare_weights_stand_in_with_a_warning(monkeypatch, capsys):
+    def download(repository, file):
+        if repository.startswith("microsoft"):
+            raise ConnectionError
+        return f"{repository}/{file}"
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert hub.fetch("resnet18").parent.name == "resnet18.a1_in1k"
+    assert "stands in" in capsys.readouterr().err
