@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import replace
+from textwrap import shorten
 from typing import Any
 
 import numpy as np
 
 from tensorbox import boxes as geometry
 from tensorbox.annotations.dataset import Annotation, Dataset
+from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.grids import LEVEL_CELLS, Grid
 from tensorbox.hypes import Hypes, updated
@@ -33,7 +35,8 @@ class Choices:
     def choose(self, key: str, value: Any, reason: str) -> None:
         if self.hypes.derive_settings and key not in self._given:
             self.hypes = updated(self.hypes, {key: value})
-            self.lines.append(f"  {f'{key} = {value}':<32} {reason}")
+            setting = shorten(f"{key} = {value}", 80, placeholder=" ...")
+            self.lines.append(f"  {setting:<32} {reason}")
 
 
 class _Survey:
@@ -73,6 +76,8 @@ class _Survey:
 
 def derive_settings(hypes: Hypes, train: Dataset) -> tuple[Hypes, list[str]]:
     """Record the classes and the image size, and choose each derived key that was not given."""
+    for name in sorted(hypes.solver.class_weights.keys() - set(train.classes)):
+        warn(f"solver.class_weights names '{name}', which is not a class of this run.")
     survey = _Survey(train)
     by_area = np.argsort(survey.image_sizes.prod(axis=1))
     typical = survey.image_sizes[by_area[len(by_area) // 2]].tolist()
@@ -81,6 +86,7 @@ def derive_settings(hypes: Hypes, train: Dataset) -> tuple[Hypes, list[str]]:
     if hypes.derive_settings:
         for choose in (_choose_scale, _choose_grids, _choose_crop, _choose_crowding):
             choose(choices, survey)
+        _choose_class_weights(choices, train)
         pixels = survey.network_sizes(choices.hypes).prod(axis=1).mean()
         images = int(np.clip(_PIXELS_PER_VALIDATION / pixels, 8, 200))
         choices.choose("logging.validate_images", images, "keeps a validation to a few seconds")
@@ -157,6 +163,15 @@ def _choose_crop(choices: Choices, survey: _Survey) -> None:
     crop = choices.hypes.image_width * choices.hypes.image_height
     batch = math.ceil(_PIXELS_PER_STEP / crop)
     choices.choose("batch_size", batch, "many small steps learn faster than a few large ones")
+
+
+def _choose_class_weights(choices: Choices, train: Dataset) -> None:
+    labels = np.concatenate([each.labels[~each.ignore] for each in train.annotations])
+    counts = np.bincount(labels, minlength=len(train.classes))
+    weights = np.minimum((counts.max() / np.maximum(counts, 1)) ** 0.4, 4).round(1)
+    rare = {name: w for name, w in zip(train.classes, weights.tolist(), strict=True) if w > 1.1}
+    if rare:
+        choices.choose("solver.class_weights", rare, "AP counts a rare class like a common one")
 
 
 def _choose_crowding(choices: Choices, survey: _Survey) -> None:

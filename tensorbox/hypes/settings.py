@@ -100,6 +100,8 @@ class Stitch(Section):
     """IoU above which two cells' boxes are the same object."""
     average: bool = False
     """Report the score-weighted mean of the boxes that agree, instead of the best one."""
+    votes: PositiveInt = 1
+    """A box keeps its full score only if this many cells agree on it. 1: always."""
     clip: bool = False
     """Cut predicted boxes at the image's edges. Turn it off where labels reach outside."""
     max_boxes: PositiveInt = 1000
@@ -160,6 +162,8 @@ class Solver(Section):
     """Batches whose gradients are combined in one step."""
     head_weights: Annotated[list[NonNegativeFloat], Field(min_length=2, max_length=2)] = [1.0, 0.1]
     """Weights of the confidence loss and the box loss."""
+    class_weights: dict[str, PositiveFloat] = {}
+    """Tuned: how much a box of each class counts in the loss, by name; 1 for the rest. Derived."""
     hungarian_iou: Share = 0.25
     """Classic: IoU below which a match is penalised."""
     use_jitter: bool = False
@@ -339,7 +343,8 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "jitter.shift": None,
     "jitter.on_object": 0.7,
     "jitter.colour": 0.3,
-    "stitch.tau": 0.6,
+    "stitch.tau": 0.7,
+    "stitch.votes": 8,
     "stitch.average": True,
     "stitch.clip": True,
     "logging.display_iter": 100,

@@ -36,6 +36,7 @@ def stitch(
     tau: float,
     average: bool,
     max_boxes: int,
+    votes: int = 1,
 ) -> Found:
     """The same as `stitching.stitch`."""
     with np.errstate(invalid="ignore"):
@@ -45,7 +46,7 @@ def stitch(
     found = Found(boxes[cell, step], scores[cell, step, label], label)
     best = np.argsort(-found.scores, kind="stable")[: candidate_limit(max_boxes)]
     best = best[(found.scores[best] >= FAINT) | _leads_its_patch(found.take(best))]
-    return merge(found.take(best), cell[best], tau, average).take(slice(max_boxes))
+    return merge(found.take(best), cell[best], tau, average, votes).take(slice(max_boxes))
 
 
 def _leads_its_patch(found: Found) -> np.ndarray:
@@ -59,7 +60,7 @@ def _leads_its_patch(found: Found) -> np.ndarray:
     return leads
 
 
-def merge(found: Found, sources: np.ndarray, tau: float, average: bool) -> Found:
+def merge(found: Found, sources: np.ndarray, tau: float, average: bool, votes: int = 1) -> Found:
     """One box per object, best first. `sources` [n] says which cell or tile each box came from.
 
     A kept box cancels, in each other source, the one box of its class that is most like it.
@@ -84,13 +85,12 @@ def merge(found: Found, sources: np.ndarray, tau: float, average: bool) -> Found
                     served.add(source[rival])
 
     owner = np.array(owners, int)
-    kept = np.flatnonzero(owner == np.arange(len(boxes)))
-    result = boxes[kept]
+    support = np.bincount(owner, scores, len(owner)).astype(scores.dtype)
     if average:
-        pull = np.zeros_like(boxes)
-        np.add.at(pull, owner, (boxes - boxes[owner]) * scores[:, None])
-        result += pull[kept] / np.bincount(owner, scores)[kept, None]
-    return Found(result, scores[kept], labels[kept])
+        np.add.at(boxes, owner, (boxes - boxes[owner]) * (scores / support[owner])[:, None])
+    if votes > 1:
+        scores = np.clip(np.sqrt(scores * support / votes), LEAST_SCORE, scores)
+    return Found(boxes, scores, labels).take(owner == np.arange(len(owner))).best_first()
 
 
 def near_pairs(boxes: np.ndarray, labels: np.ndarray, tau: float) -> tuple[np.ndarray, np.ndarray]:

@@ -39,7 +39,8 @@ def detect(network: Network, hypes: Hypes, images: tf.Tensor) -> tuple[tf.Tensor
     boxes, scores = network.candidates(images)
     boxes = tf.reshape(boxes, [-1, hypes.rnn_len, 4])
     scores = tf.reshape(scores, [-1, hypes.rnn_len, hypes.num_classes - 1])
-    return stitch(boxes, scores, hypes.stitch.tau, hypes.stitch.average, hypes.stitch.max_boxes + 1)
+    rule = hypes.stitch
+    return stitch(boxes, scores, rule.tau, rule.average, rule.max_boxes + 1, rule.votes)
 
 
 def network_shape(hypes: Hypes, shape: tf.Tensor) -> tf.Tensor:

@@ -3,7 +3,8 @@
 Each class is stitched alone. Candidates are decided once, by falling score. One that has not been
 cancelled is kept, and cancels in each *other* cell at most one undecided box: of those with an IoU
 above `tau`, the one most like it. So two objects that one cell tells apart both survive, however
-much they overlap. `merging.stitch` is the same rule as a plain loop.
+much they overlap. A kept box loses score where it and those that it cancelled add up to less than
+`votes` times its own. `merging.stitch` is the same rule as a plain loop.
 
 A graph loop with one turn for each box is slow. Here the overlapping pairs are listed first, and
 all decisions are then revised together until none changes, which takes a few turns. Most
@@ -22,6 +23,7 @@ def stitch(
     tau: float,
     average: bool,
     max_boxes: int,
+    votes: int = 1,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Boxes [n, 4], scores [n] and int32 labels [n], best first."""
     _, rnn_len, classes = scores.shape
@@ -55,15 +57,16 @@ def stitch(
     strong, rivals = tf.gather(strong, pairs), tf.gather(cell_mates, tf.gather(weak, pairs))
     owner = _settle(boxes, scores, strong, rivals, tau)
 
-    kept = _true_at(tf.equal(owner, rank))[:max_boxes]
-    result = tf.gather(boxes, kept)
+    kept = _true_at(tf.equal(owner, rank))
+    support = tf.math.unsorted_segment_sum(scores, owner, count)
     if average:
-        pull = (boxes - tf.gather(boxes, owner)) * scores[:, None]
-        pull = tf.gather(tf.math.unsorted_segment_sum(pull, owner, count), kept)
-        result += (
-            pull / tf.gather(tf.math.unsorted_segment_sum(scores, owner, count), kept)[:, None]
-        )
-    return result, tf.gather(scores, kept), tf.gather(labels, kept)
+        pull = (boxes - tf.gather(boxes, owner)) * (scores / tf.gather(support, owner))[:, None]
+        boxes += tf.math.unsorted_segment_sum(pull, owner, count)
+    if votes > 1:
+        scores = tf.minimum(tf.maximum(tf.sqrt(scores * support / votes), LEAST_SCORE), scores)
+    scores, best = tf.math.top_k(tf.gather(scores, kept), tf.minimum(tf.size(kept), max_boxes))
+    kept = tf.gather(kept, best)
+    return tf.gather(boxes, kept), scores, tf.gather(labels, kept)
 
 
 def _leads_its_patch(boxes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

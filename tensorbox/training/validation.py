@@ -108,8 +108,8 @@ class Validator:
 
     def _stitched(self, outputs: Outputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         boxes, scores = self._network.placed(outputs)
-        settings = self._hypes.stitch
-        return stitch(boxes[0], scores[0], settings.tau, settings.average, settings.max_boxes)
+        rule = self._hypes.stitch
+        return stitch(boxes[0], scores[0], rule.tau, rule.average, rule.max_boxes, rule.votes)
 
     def _figures(self, outputs: Outputs, targets: Targets) -> dict[str, tf.Tensor]:
         return measure(self._network, outputs, targets, self._network.criterion.normaliser(targets))

@@ -65,6 +65,15 @@ def test_crowding_lengthens_the_lstm():
     assert sparse.rnn_len == 2 < dense.rnn_len
 
 
+def test_rare_classes_count_more_up_to_a_limit():
+    labels = np.repeat([0, 1, 2, 3], [1024, 1000, 128, 1])
+    boxes = np.tile([10.0, 10, 40, 40], (len(labels), 1))
+    image = Annotation(Path("none.jpg"), boxes, labels, labels < 0, size=(99, 99))
+    dataset = Dataset((image,), ("a", "b", "c", "d"), Path("none.json"))
+    hypes, _ = derive_settings(load_hypes("overfeat"), dataset)
+    assert hypes.solver.class_weights == {"c": 2.3, "d": 4}  # 8 ** 0.4 is 2.3
+
+
 def test_a_given_key_wins_and_the_rest_follow_it():
     hypes, lines = derive_settings(load_hypes("lstm", {"image_scale": 2}), scenes((400, 50, 3)))
     assert hypes.image_scale == 2
@@ -79,6 +88,7 @@ def test_the_keys_that_are_chosen_are_those_documented_as_derived():
     assert chosen - {"data.classes", "data.image_size"} == derived_keys() - {
         "freeze_through",
         "slim_top_lname",
+        "solver.class_weights",
     }
     assert len(lines) == len(chosen) - 2
 

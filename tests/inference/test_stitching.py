@@ -26,18 +26,18 @@ def in_graph(boxes, scores, *settings):
 def stitch(request):
     """Takes cells as lists of up to two (x1, x2, score); all boxes span 0 to 10 in y."""
 
-    def run(*cells, tau=0.5, average=False, max_boxes=10):
+    def run(*cells, tau=0.5, average=False, max_boxes=10, votes=1):
         grid = np.array([[*cell, (0, 0, 0)][:2] for cell in cells], np.float32)
         x1, x2, scores = np.moveaxis(grid, -1, 0)
         boxes = np.stack([x1, np.zeros_like(x1), x2, np.full_like(x1, 10)], axis=-1)
-        found = request.param(boxes, scores[..., None], tau, average, max_boxes)
+        found = request.param(boxes, scores[..., None], tau, average, max_boxes, votes)
         rows = np.column_stack([found.boxes[:, [0, 2]], found.scores]).astype(float)
         return [tuple(row) for row in rows.round(4).tolist()]
 
     return run
 
 
-def by_definition(boxes, scores, tau, average, max_boxes):
+def by_definition(boxes, scores, tau, average, max_boxes, votes):
     """The rule, word for word."""
     places = [place for place in np.ndindex(scores.shape) if scores[place] >= 0.001]
     undecided, rows = sorted(places, key=lambda place: -scores[place]), []
@@ -58,15 +58,17 @@ def by_definition(boxes, scores, tau, average, max_boxes):
                 best = max(rivals, key=lambda place: overlap[place[:2]] * scores[place] ** 0.25)
                 undecided.remove(best)
                 group.append(best)
+        agreeing = sum(scores[each] for each in [kept, *group]) / scores[kept]
+        share = min(1, agreeing / votes) ** 0.5
         group = [kept, *group] if average else [kept]
         box = np.average([boxes[each[:2]] for each in group], 0, [scores[each] for each in group])
-        rows.append([*box, scores[kept], kept[2]])
-    return np.array(rows[:max_boxes])
+        rows.append([*box, max(share * scores[kept], 0.001), kept[2]])
+    return np.array(sorted(rows, key=lambda row: -row[4])[:max_boxes])
 
 
 @pytest.mark.parametrize(
     ("rnn_len", "classes", "settings"),
-    [(3, 2, (0.5, True, 200)), (1, 3, (0.0, False, 12)), (4, 1, (0.25, True, 200))],
+    [(3, 2, (0.5, True, 200, 1)), (1, 3, (0.0, False, 12, 1)), (4, 1, (0.25, True, 9, 4))],
 )
 def test_both_forms_follow_the_rule_on_random_crowds(rnn_len, classes, settings):
     for seed in range(8):
@@ -81,6 +83,12 @@ def test_both_forms_follow_the_rule_on_random_crowds(rnn_len, classes, settings)
             np.testing.assert_allclose(
                 np.column_stack(form(boxes, scores, *settings)), expected, atol=1e-3
             )
+
+
+def test_a_box_that_cells_agree_on_outranks_a_surer_one_that_stands_alone(stitch):
+    alone, agreed = [(40, 50, 0.9)], [(0, 10, 0.6)]
+    assert stitch(alone, *[agreed] * 5, votes=4) == [(0, 10, 0.6), (40, 50, 0.45)]
+    assert stitch(alone, *[agreed] * 5, votes=4, max_boxes=1) == [(0, 10, 0.6)]
 
 
 def test_overlapping_objects_survive_when_one_cell_sees_both(stitch):

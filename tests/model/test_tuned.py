@@ -36,9 +36,11 @@ def test_samples_equal_scipys_interpolation():
         np.testing.assert_allclose(found, np.transpose(expected), atol=1e-5)
 
 
-def test_the_loss_by_hand():
+@pytest.mark.parametrize("weight", [1, 2.5])
+def test_the_loss_by_hand(weight):
     """One match with IoU 1/2, one output taught as background, and an ignored cell."""
-    criterion = Criterion(load_hypes("lstm", {"solver.head_weights": [1, 3]}))
+    keys = {"data.classes": ["cat"], "solver.class_weights": {"cat": weight}}
+    criterion = Criterion(load_hypes("lstm", keys | {"solver.head_weights": [1, 3]}))
     boxes = tf.constant([[[[0.0, 0, 4, 2], [50, 0, 1, 1]], [[0, 0, 1, 1]] * 2]])
     truth = tf.constant([[[[0.0, 0, 4, 4], [0] * 4], [[0] * 4] * 2]])
     targets = Targets(tf.constant([[[1, 0], [-1, -1]]]), truth)
@@ -46,9 +48,9 @@ def test_the_loss_by_hand():
     losses = criterion(Outputs(Guess(boxes, logits), None, tf.zeros([2, 2])), targets)
     matched = -(math.log(3 / 4) + math.log(1 / 4)) / 2 * (3 / 4 - 1 / 2) ** 2
     background = -math.log(1 / 4) * (3 / 4) ** 2
-    assert float(losses["confidence"]) == pytest.approx(matched + background, rel=1e-5)
-    assert float(losses["box"]) == pytest.approx(3 * (1 - 1 / 2), rel=1e-5)
-    assert float(criterion.normaliser(targets)) == 1
+    assert float(losses["confidence"]) == pytest.approx(weight * matched + background, rel=1e-5)
+    assert float(losses["box"]) == pytest.approx(weight * 3 * (1 - 1 / 2), rel=1e-5)
+    assert float(criterion.normaliser(targets)) == weight
 
 
 @pytest.mark.parametrize(

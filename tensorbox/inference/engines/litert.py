@@ -38,6 +38,6 @@ class LiteRTEngine:
         images = resized(image, seen)[None]
         with self._lock:
             outputs = self._run(input_tensor=images)
-        tau, average, limit = hypes.stitch.tau, hypes.stitch.average, hypes.stitch.max_boxes
-        found = stitch(outputs["boxes"][0], outputs["scores"][0], tau, average, limit + 1)
+        boxes, scores, rule = outputs["boxes"][0], outputs["scores"][0], hypes.stitch
+        found = stitch(boxes, scores, rule.tau, rule.average, rule.max_boxes + 1, rule.votes)
         return from_network(found, seen, size, hypes)

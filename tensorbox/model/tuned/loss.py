@@ -12,6 +12,8 @@ _STEP_COST = 0.5  # of each later step, so that a cell emits its objects first a
 class Criterion:
     def __init__(self, hypes: Hypes) -> None:
         self.confidence_weight, self.box_weight = hypes.solver.head_weights
+        names = hypes.data.classes or [""] * (hypes.num_classes - 1)
+        self.class_weights = [hypes.solver.class_weights.get(name, 1.0) for name in names]
 
     def __call__(self, outputs: Outputs, targets: Targets) -> dict[str, tf.Tensor]:
         matched = match(outputs.first.boxes, targets, _cost)
@@ -22,7 +24,11 @@ class Criterion:
         return losses
 
     def normaliser(self, targets: Targets) -> tf.Tensor:
-        return tf.reduce_sum(tf.cast(targets.confidences > 0, tf.float32))
+        return tf.reduce_sum(self._weights(targets) * tf.cast(targets.confidences > 0, tf.float32))
+
+    def _weights(self, targets: Targets) -> tf.Tensor:
+        """Of each slot: nothing if it is ignored, 1 if it is background, or else its class's."""
+        return tf.gather([0.0, 1.0, *self.class_weights], targets.confidences + 1)
 
     def _stage(self, guess: Guess, matched: Targets) -> dict[str, tf.Tensor]:
         positives = tf.where(matched.confidences > 0)  # [matches, 3]
@@ -35,10 +41,10 @@ class Criterion:
         goal = tf.one_hot(matched.confidences - 1, guess.logits.shape[-1]) * quality[..., None]
         entropy = tf.nn.sigmoid_cross_entropy_with_logits(goal, guess.logits)
         focal = entropy * tf.square(tf.sigmoid(guess.logits) - goal)
-        taught = tf.cast(matched.confidences >= 0, tf.float32)[..., None]
+        weights = self._weights(matched)
         return {
-            "confidence": self.confidence_weight * tf.reduce_sum(focal * taught),
-            "box": self.box_weight * tf.reduce_sum(1 - giou),
+            "confidence": self.confidence_weight * tf.reduce_sum(focal * weights[..., None]),
+            "box": self.box_weight * tf.reduce_sum((1 - giou) * tf.gather_nd(weights, positives)),
         }
 
 

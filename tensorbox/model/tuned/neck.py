@@ -44,6 +44,11 @@ class Neck(tf.Module):
         while stride <= max(self.strides[-1], 32):
             self.coarser[stride] = NormedConv(scope / f"down_{stride}", width, width, 3, 2)
             stride *= 2
+        self.context = {
+            stride: Conv(scope / f"context_{stride}", width, width, 3, gain=0.5)
+            for stride in (*self.laterals, *self.coarser)
+            if stride > self.strides[0]
+        }
         self.tower = [Conv(scope / f"tower_{n}", width, width, 3, gain=0.5) for n in range(2)]
         self.attention_stride = attention.stride if attention else 0
         self.attention = None
@@ -54,8 +59,11 @@ class Neck(tf.Module):
         levels = {stride: lateral(maps, mode) for stride, lateral in self.laterals.items()}
         for stride, conv in self.coarser.items():
             levels[stride] = conv(levels[stride // 2], mode)
-        for stride in sorted(levels, reverse=True)[1:]:
-            levels[stride] += _doubled(levels[2 * stride], like=levels[stride])
+        for stride in sorted(levels, reverse=True):
+            if 2 * stride in levels:
+                levels[stride] += _doubled(levels[2 * stride], like=levels[stride])
+            if stride in self.context:
+                levels[stride] += self.context[stride](levels[stride], mode)
 
         grids = [levels[stride] for stride in self.strides]
         for conv in self.tower:
