@@ -19,7 +19,8 @@ from tensorbox.images import read_size
 
 _MOST_IMAGES = 500  # a sample of this many says enough about any set
 _LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
-_LEAST_CROP_PX, _MOST_CROP_PX = 160, 640
+_WIDEST_ZOOM, _NARROWEST_ZOOM = 0.55, 0.8  # bounds on how far jitter zooms out
+_LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
 _PIXELS_PER_STEP = 100_000
 _PIXELS_PER_VALIDATION = 6_000_000
 
@@ -59,6 +60,12 @@ class _Survey:
     def network_boxes(self, hypes: Hypes) -> np.ndarray:
         factors = self.network_sizes(hypes) / self.image_sizes
         return self.boxes * np.tile(factors, 2)[self.image_of]
+
+    def spread_within_classes(self, sizes: np.ndarray) -> float:
+        """The geometric standard deviation of `sizes` about the mean of each one's class."""
+        logs = np.log(sizes)
+        means = np.bincount(self.labels, logs) / np.maximum(np.bincount(self.labels), 1)
+        return float(np.exp((logs - means[self.labels]).std()))
 
     def quantile(self, values: np.ndarray, share: float) -> float:
         """Once with all classes counting alike and once with all images, whichever is further out.
@@ -118,8 +125,14 @@ def _choose_scale(choices: Choices, survey: _Survey) -> None:
     longest = np.quantile(long_sides, 0.5 if grow_with_image else 0.98)
     small = survey.quantile(np.minimum(short, relative * longest), 0.15)
 
+    # Objects at many distances gain from zooming far out, and that needs pixels to spare.
+    spread = survey.spread_within_classes(np.minimum(short, relative * longest))
+    least_zoom = float(np.clip(spread**-1.3, _WIDEST_ZOOM, _NARROWEST_ZOOM).round(2))
+    reason = f"the boxes of a class differ in size by a factor of about {spread:.1f}"
+    choices.choose("jitter.scale", [least_zoom, 1 / _NARROWEST_ZOOM], reason)
+
     wanted = choices.hypes.small_box_px
-    scale = wanted / small
+    scale = wanted / small * math.sqrt(_NARROWEST_ZOOM / least_zoom)
     scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
     reason = f"the smaller boxes are {small:.0f} px across, and become {small * scale:.0f}"
     least = min(_LEAST_IMAGE * wanted / np.median(long_sides), 2)
@@ -157,7 +170,8 @@ def _choose_crop(choices: Choices, survey: _Survey) -> None:
     image = np.quantile(survey.network_sizes(choices.hypes), 0.75, axis=0)
     for axis, key in enumerate(("image_width", "image_height")):
         large = survey.quantile(sizes[:, axis], 0.95)
-        wanted = min(np.clip(1.5 * large, _LEAST_CROP_PX, _MOST_CROP_PX), image[axis])
+        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, _ROOMY_CROP_PX)
+        wanted = min(max(roomy, large), _MOST_CROP_PX, image[axis])
         reason = f"a crop holds boxes of {large:.0f} px, in images of {image[axis]:.0f}"
         choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
     crop = choices.hypes.image_width * choices.hypes.image_height

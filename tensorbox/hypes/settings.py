@@ -76,7 +76,7 @@ class Jitter(Section):
     """How training images vary when `solver.use_jitter` is on."""
 
     scale: Pair = [0.9, 1.1]
-    """Smallest and largest zoom."""
+    """Smallest and largest zoom. Derived."""
     min_box_px: NonNegativeFloat = 20
     """An image is not shrunk so far that a box gets narrower than this."""
     aspect: Annotated[float, Field(ge=1)] = 1
@@ -246,7 +246,7 @@ class Hypes(Section):
     """The backbone."""
     slim_ckpt: str | None = None
     """The backbone's starting weights: a file, looked up in `data/` and the cache too, or
-    `"random"`. `null`: its published ImageNet weights."""
+    `"random"`. `null`: its published weights."""
     slim_top_lname: str | None = None
     """The backbone's last end point that is used. `null`: the recipe's choice. Derived."""
     slim_attention_lname: str | None = None
@@ -337,13 +337,12 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "rezoom_w_coords": [-0.45, 0.0, 0.45],
     "rezoom_h_coords": [-0.45, 0.0, 0.45],
     "clip_norm": 10.0,
-    "jitter.scale": [0.8, 1.25],
     "jitter.min_box_px": 0,
     "jitter.aspect": 1.1,
     "jitter.shift": None,
     "jitter.on_object": 0.7,
     "jitter.colour": 0.3,
-    "stitch.tau": 0.7,
+    "stitch.tau": 0.65,
     "stitch.votes": 8,
     "stitch.average": True,
     "stitch.clip": True,
@@ -351,8 +350,9 @@ TUNED_DEFAULTS: dict[str, Any] = {
     "logging.save_iter": 500,
     "logging.keep_checkpoints": 3,
     "solver.opt": "Muon",
-    "solver.learning_rate": 0.003,
-    "solver.backbone_rate": 0.05,
+    "solver.learning_rate": 0.002,
+    "solver.backbone_rate": 0.1,
+    "solver.weight_decay": 0.1,
     "solver.schedule": "cosine",
     "solver.warmup_iter": 60,
     "solver.epsilon": 1e-7,

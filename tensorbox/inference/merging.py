@@ -11,6 +11,7 @@ FAINT = 0.1  # candidates below this score are thinned out before stitching
 # A rival's likeness is its IoU times this power of its score. By IoU alone, a cell's faint echo of
 # an object could be cancelled in place of its confident copy, which would stay as a duplicate.
 SCORE_WEIGHT = 0.25
+VOTE_POWER = 4  # a vote is a score times this power of the IoU: loose agreement counts for little
 
 
 class Found(NamedTuple):
@@ -85,10 +86,12 @@ def merge(found: Found, sources: np.ndarray, tau: float, average: bool, votes: i
                     served.add(source[rival])
 
     owner = np.array(owners, int)
-    support = np.bincount(owner, scores, len(owner)).astype(scores.dtype)
+    vote = scores * paired_ious(boxes, boxes[owner]) ** VOTE_POWER
     if average:
-        np.add.at(boxes, owner, (boxes - boxes[owner]) * (scores / support[owner])[:, None])
+        share = scores / np.bincount(owner, scores)[owner]
+        np.add.at(boxes, owner, (boxes - boxes[owner]) * share[:, None])
     if votes > 1:
+        support = np.bincount(owner, vote, len(owner))
         scores = np.clip(np.sqrt(scores * support / votes), LEAST_SCORE, scores)
     return Found(boxes, scores, labels).take(owner == np.arange(len(owner))).best_first()
 

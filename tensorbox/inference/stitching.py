@@ -3,8 +3,8 @@
 Each class is stitched alone. Candidates are decided once, by falling score. One that has not been
 cancelled is kept, and cancels in each *other* cell at most one undecided box: of those with an IoU
 above `tau`, the one most like it. So two objects that one cell tells apart both survive, however
-much they overlap. A kept box loses score where it and those that it cancelled add up to less than
-`votes` times its own. `merging.stitch` is the same rule as a plain loop.
+much they overlap. A kept box and those that it cancelled vote for it, and it loses score where they
+reach less than `votes` times its own. `merging.stitch` is the same rule as a plain loop.
 
 A graph loop with one turn for each box is slow. Here the overlapping pairs are listed first, and
 all decisions are then revised together until none changes, which takes a few turns. Most
@@ -13,7 +13,13 @@ candidates are faint and lie in heaps, so of those only the best in each small p
 
 import math
 
-from tensorbox.inference.merging import FAINT, LEAST_SCORE, SCORE_WEIGHT, candidate_limit
+from tensorbox.inference.merging import (
+    FAINT,
+    LEAST_SCORE,
+    SCORE_WEIGHT,
+    VOTE_POWER,
+    candidate_limit,
+)
 from tensorbox.runtime import tf
 
 
@@ -58,11 +64,13 @@ def stitch(
     owner = _settle(boxes, scores, strong, rivals, tau)
 
     kept = _true_at(tf.equal(owner, rank))
-    support = tf.math.unsorted_segment_sum(scores, owner, count)
+    own_boxes, kept_boxes = boxes, tf.gather(boxes, owner)
     if average:
-        pull = (boxes - tf.gather(boxes, owner)) * (scores / tf.gather(support, owner))[:, None]
-        boxes += tf.math.unsorted_segment_sum(pull, owner, count)
+        share = scores / tf.gather(tf.math.unsorted_segment_sum(scores, owner, count), owner)
+        boxes += tf.math.unsorted_segment_sum((boxes - kept_boxes) * share[:, None], owner, count)
     if votes > 1:
+        vote = scores * _iou(own_boxes, kept_boxes) ** VOTE_POWER
+        support = tf.math.unsorted_segment_sum(vote, owner, count)
         scores = tf.minimum(tf.maximum(tf.sqrt(scores * support / votes), LEAST_SCORE), scores)
     scores, best = tf.math.top_k(tf.gather(scores, kept), tf.minimum(tf.size(kept), max_boxes))
     kept = tf.gather(kept, best)

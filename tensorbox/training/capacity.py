@@ -8,29 +8,44 @@ from tensorbox.model.backbones import ARCHITECTURES
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint, read_run_hypes
 from tensorbox.runtime import tf
 
-_SHORT_MINUTES, _SHORT_STEPS = 15, 6000
+_BRIEF_MINUTES, _SHORT_MINUTES = 2, 15
+_STEPS_PER_MINUTE = 400  # so that a length in steps gives the same network on every CPU
 
 
 def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
-    choices, solver = Choices(hypes), hypes.solver
-    architecture = ARCHITECTURES[hypes.slim_basename]
-    epoch_steps = (solver.max_epochs or math.inf) * images / hypes.batch_size
-    steps = min(solver.max_iter or math.inf, epoch_steps)
-    short = (solver.max_minutes or math.inf) < _SHORT_MINUTES or steps < _SHORT_STEPS
-    hurried = short and not tf.config.get_visible_devices("GPU")
-    reason = "a short run on a CPU gains from quick steps" if hurried else "there is time for more"
+    choices, architecture = Choices(hypes), ARCHITECTURES[hypes.slim_basename]
+    stages = architecture.end_points()
+    minutes = math.inf if tf.config.get_visible_devices("GPU") else _minutes(hypes, images)
 
+    at_16 = [name for name, stage in stages.items() if stage.stride == 16]
     if top := _top_of_weights(hypes):
         choices.choose("slim_top_lname", top, "as in the run that gives the weights")
+    elif minutes < _BRIEF_MINUTES:
+        choices.choose("slim_top_lname", at_16[-2], "so brief a run gains from a block less")
     else:
-        stages = [name for name, stage in architecture.end_points().items() if stage.stride == 16]
-        choices.choose("slim_top_lname", stages[-2 if hurried else -1], reason)
+        choices.choose("slim_top_lname", at_16[-1], "deeper layers cost more than they bring")
 
-    if hypes.slim_ckpt == "random" and not solver.weights:
+    if hypes.slim_ckpt == "random" and not hypes.solver.weights:
         choices.choose("freeze_through", None, "a random backbone has everything to learn")
+    elif minutes < _SHORT_MINUTES:
+        top = architecture.end_point(
+            choices.hypes.slim_top_lname or at_16[-1], "slim_top_lname"
+        ).name
+        before_top = [None, *stages][list(stages).index(top)]
+        choices.choose("freeze_through", before_top, "a short run on a CPU gains from quick steps")
     else:
-        choices.choose("freeze_through", architecture.last_at(8 if hurried else 4).name, reason)
+        choices.choose(
+            "freeze_through", architecture.last_at(4).name, "there is time to learn more"
+        )
     return choices.hypes, choices.lines
+
+
+def _minutes(hypes: Hypes, images: int) -> float:
+    """About how long the run is."""
+    solver = hypes.solver
+    epoch_steps = (solver.max_epochs or math.inf) * images / hypes.batch_size
+    steps = min(solver.max_iter or math.inf, epoch_steps)
+    return min(solver.max_minutes or math.inf, steps / _STEPS_PER_MINUTE)
 
 
 def _top_of_weights(hypes: Hypes) -> str | None:

@@ -65,6 +65,13 @@ def test_crowding_lengthens_the_lstm():
     assert sparse.rnn_len == 2 < dense.rnn_len
 
 
+def test_objects_at_many_distances_get_a_wider_zoom_and_more_pixels():
+    alike, _ = derive_settings(load_hypes("lstm"), scenes((1000, 50, 5)))
+    varied, _ = derive_settings(load_hypes("lstm"), scenes((1000, 50, 5), (1000, 200, 5)))
+    assert (alike.jitter.scale, varied.jitter.scale) == ([0.8, 1.25], [0.55, 1.25])
+    assert varied.image_scale / alike.image_scale == pytest.approx((0.8 / 0.55) ** 0.5, abs=0.06)
+
+
 def test_rare_classes_count_more_up_to_a_limit():
     labels = np.repeat([0, 1, 2, 3], [1024, 1000, 128, 1])
     boxes = np.tile([10.0, 10, 40, 40], (len(labels), 1))

@@ -58,7 +58,7 @@ def by_definition(boxes, scores, tau, average, max_boxes, votes):
                 best = max(rivals, key=lambda place: overlap[place[:2]] * scores[place] ** 0.25)
                 undecided.remove(best)
                 group.append(best)
-        agreeing = sum(scores[each] for each in [kept, *group]) / scores[kept]
+        agreeing = 1 + sum(scores[each] * overlap[each[:2]] ** 4 for each in group) / scores[kept]
         share = min(1, agreeing / votes) ** 0.5
         group = [kept, *group] if average else [kept]
         box = np.average([boxes[each[:2]] for each in group], 0, [scores[each] for each in group])

@@ -1,0 +1,53 @@
+"""Store a tiny run and its exports in today's format, for every later release to open.
+
+    python tests/releases/store_format.py
+
+Run it once, when `FORMAT_VERSION` has risen. The folders of earlier formats never change.
+"""
+
+import json
+import runpy
+import shutil
+import tempfile
+from pathlib import Path
+
+import tensorbox
+from tensorbox.cli import main
+from tensorbox.hypes import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+EXPORTS = {"savedmodel": "saved_model", "onnx": "model.onnx", "litert": "model.tflite"}
+KEYS = {"grid_levels": 2, "logging.keep_checkpoints": 1, "solver.class_weights": {"blue": 2}}
+
+
+def store(out):
+    training = runpy.run_path(str(HERE.parent / "training/conftest.py"))
+    out.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        boxes = training["write_squares"](Path(scratch, "squares"), images=3)
+        rarely = {f"logging.{key}_iter": 1000 for key in ("display", "save", "validate")}
+        run = tensorbox.train(
+            training["TINY"],
+            train_boxes=boxes,
+            test_boxes=boxes,
+            logdir=scratch,
+            max_iter=200,
+            overrides=KEYS | rarely,
+        )
+        shutil.copytree(boxes.parent, out / "squares")
+        shutil.copytree(run, out / "run", ignore=shutil.ignore_patterns(".*", "*.jpg"))
+        hypes = (run / "hypes.json").read_text().replace(scratch, "/elsewhere")
+        (out / "run/hypes.json").write_text(hypes)
+
+    for format, name in EXPORTS.items():
+        words = ["--weights", out / "run", "--format", format, "--out", out / name]
+        assert main(["export", *map(str, words)]) == 0
+    detector = tensorbox.Detector.load(out / "run")
+    found = detector(out / "squares/0.png")
+    expected = {"boxes": found.boxes.tolist(), "scores": found.scores.tolist()}
+    expected |= {"names": list(found.names), "threshold": detector.threshold}
+    (out / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    store(HERE / f"format_{FORMAT_VERSION}")

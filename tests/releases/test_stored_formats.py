@@ -1,0 +1,44 @@
+"""What an earlier release stored still opens, and means the same."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorbox
+from tensorbox.hypes import FORMAT_VERSION
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / f"format_{request.param}", tmp_path / "stored")
+
+
+@pytest.mark.parametrize("name", ["run", "saved_model", "model.onnx", "model.tflite"])
+def test_it_finds_the_boxes_that_it_found_then(stored, name):
+    expected = json.loads((stored / "expected.json").read_text())
+    detector = tensorbox.Detector.load(stored / name)
+    assert detector.threshold == pytest.approx(expected["threshold"])
+    found = detector(stored / "squares/0.png", min_conf=0.99 * detector.threshold)
+    assert sorted(found.names) == ["blue", "red"] and list(found.names) == expected["names"]
+    np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.05)
+    np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_its_run_resumes_with_what_it_had_learned(stored):
+    run = tensorbox.train(
+        resume=stored / "run", train_boxes=stored / "squares/boxes.json", max_iter=205
+    )
+    last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+    assert last["step"] == 205 and last["test/AP50"] > 0.95
+
+
+def test_a_newer_format_asks_for_an_upgrade(stored):
+    path = stored / "run/hypes.json"
+    newer = {"format_version": FORMAT_VERSION + 1, "a_key_to_come": 1}
+    path.write_text(json.dumps(json.loads(path.read_text()) | newer))
+    with pytest.raises(tensorbox.TensorBoxError, match=r"hypes\.json.*Upgrade TensorBox"):
+        tensorbox.Detector.load(stored / "run")

@@ -1,0 +1,23 @@
+import pytest
+
+from tensorbox.hypes import load_hypes
+from tensorbox.training.capacity import choose_capacity
+
+
+@pytest.mark.parametrize(
+    ("keys", "top", "frozen"),
+    [
+        ({"solver.max_minutes": 1}, "layer3.0", "layer2.1"),
+        ({"solver.max_minutes": 5}, "layer3.1", "layer3.0"),
+        ({"solver.max_minutes": 30}, "layer3.1", "layer1.1"),
+        ({"solver.max_iter": 300}, "layer3.0", "layer2.1"),
+        ({"solver.max_epochs": 100, "batch_size": 4}, "layer3.1", "layer3.0"),  # 2,500 steps
+        ({"slim_top_lname": "layer4.0"}, "layer4.0", "layer3.1"),
+        ({"slim_top_lname": "stem"}, "stem", None),
+        ({"slim_ckpt": "random"}, "layer3.1", None),
+    ],
+)
+def test_more_of_the_backbone_runs_and_learns_as_the_run_grows(keys, top, frozen, monkeypatch):
+    monkeypatch.setattr("tensorbox.runtime.tf.config.get_visible_devices", lambda kind: [])
+    hypes, _ = choose_capacity(load_hypes("lstm_rezoom", keys), images=100)
+    assert (hypes.slim_top_lname, hypes.freeze_through) == (top, frozen)
