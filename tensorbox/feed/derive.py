@@ -123,16 +123,19 @@ def _choose_scale(choices: Choices, survey: _Survey) -> None:
     relative = short / long_sides[survey.image_of]
     grow_with_image = np.log(relative).std() < 0.9 * np.log(short).std()
     longest = np.quantile(long_sides, 0.5 if grow_with_image else 0.98)
-    small = survey.quantile(np.minimum(short, relative * longest), 0.15)
+    seen = geometry.sizes(survey.boxes) * np.minimum(longest / long_sides, 1)[survey.image_of, None]
+    small = survey.quantile(seen.min(axis=1), 0.15)
 
-    # Objects at many distances gain from zooming far out, and that needs pixels to spare.
-    spread = survey.spread_within_classes(np.minimum(short, relative * longest))
+    # Objects at many distances gain from zooming far out, and from spare pixels where they fit.
+    spread = survey.spread_within_classes(seen.min(axis=1))
     least_zoom = float(np.clip(spread**-1.3, _WIDEST_ZOOM, _NARROWEST_ZOOM).round(2))
     reason = f"the boxes of a class differ in size by a factor of about {spread:.1f}"
     choices.choose("jitter.scale", [least_zoom, 1 / _NARROWEST_ZOOM], reason)
 
     wanted = choices.hypes.small_box_px
-    scale = wanted / small * math.sqrt(_NARROWEST_ZOOM / least_zoom)
+    scale = wanted / small
+    if scale * survey.quantile(seen.max(axis=1), 0.95) < _ROOMY_CROP_PX:
+        scale *= math.sqrt(_NARROWEST_ZOOM / least_zoom)
     scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
     reason = f"the smaller boxes are {small:.0f} px across, and become {small * scale:.0f}"
     least = min(_LEAST_IMAGE * wanted / np.median(long_sides), 2)

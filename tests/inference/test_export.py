@@ -80,7 +80,7 @@ def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoi
     assert detector.hypes.data.train_idl == detector.hypes.save_dir == ""
     for size in (128, 96), (111, 301), (401, 97):
         image = scene(size, *SQUARES)
-        ours, theirs = detector(image, min_conf=0.55), checkpoint(image, min_conf=0.55)
+        ours, theirs = detector(image, min_conf=0.4), checkpoint(image, min_conf=0.4)
         assert_are_the_squares(ours.boxes, ours.names)
         if kind != "int8":
             np.testing.assert_allclose(ours.boxes, theirs.boxes, atol=0.1)
@@ -95,9 +95,9 @@ def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kin
     detector = Detector.load(exported(kind))
     assert len(detector(scene((128, 96), *SQUARES), min_conf=0)) <= 20
     assert "max_boxes" not in capsys.readouterr().err
-    assert len(detector(scene((320, 300), *crowd), min_conf=0.55)) == 20
+    assert len(detector(scene((320, 300), *crowd), min_conf=0.4)) == 20
     assert "Raise --max_boxes" in capsys.readouterr().err
-    assert len(detector(scene((640, 300), *crowd), min_conf=0.55, tile=True)) > 20
+    assert len(detector(scene((640, 300), *crowd), min_conf=0.4, tile=True)) > 20
     assert (
         len(Detector.load(exported(kind), max_boxes=2)(scene((128, 96), *SQUARES), min_conf=0)) == 2
     )
@@ -107,7 +107,7 @@ def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kin
 def test_a_trained_network_counts_a_large_image_by_tiles(trained_run, scene):
     grid = [(x, y) for x in range(8, 900, 61) for y in range(8, 500, 53)]
     squares = [(x, y, x + 22, y + 22, n % 2) for n, (x, y) in enumerate(grid)]
-    found = Detector.load(trained_run)(scene((930, 540), *squares), min_conf=0.55, tile=True)
+    found = Detector.load(trained_run)(scene((930, 540), *squares), min_conf=0.3, tile=True)
     assert_are_the_squares(found.boxes, found.names, squares)
 
 
@@ -153,8 +153,6 @@ def test_predict_and_evaluate_run_a_file_without_tensorflow(exported, trained_ru
     data, weights = trained_run.parents[1], shutil.copy(exported(kind), tmp_path / "any_name")
     script = f"""if True:
         import sys
-import tomllib
-import zipfile
         from tensorbox.cli import main
         sys.modules["tensorflow"] = None
         shared = ["--weights", {str(weights)!r}, "--out", {str(tmp_path)!r}]

@@ -10,7 +10,8 @@ from tensorbox.runtime import tf
 from tensorbox.training.cluster import Cluster
 from tensorbox.training.step import Learner
 
-PLAIN = {"region_size": 8, "num_classes": 3, "solver.opt": "SGD", "solver.backbone_rate": 1}
+PLAIN = {"region_size": 8, "num_classes": 3}
+PLAIN |= {"solver.opt": "SGD", "solver.backbone_rate": 1, "solver.weight_decay": 0}
 
 
 @pytest.fixture(scope="module")
