@@ -86,11 +86,12 @@ def merge(found: Found, sources: np.ndarray, tau: float, average: bool, votes: i
                     served.add(source[rival])
 
     owner = np.array(owners, int)
-    vote = scores * paired_ious(boxes, boxes[owner]) ** VOTE_POWER
+    own_boxes, kept_boxes = boxes.copy(), boxes[owner]
     if average:
         share = scores / np.bincount(owner, scores)[owner]
-        np.add.at(boxes, owner, (boxes - boxes[owner]) * share[:, None])
+        np.add.at(boxes, owner, (boxes - kept_boxes) * share[:, None])
     if votes > 1:
+        vote = scores * paired_ious(own_boxes, kept_boxes) ** VOTE_POWER
         support = np.bincount(owner, vote, len(owner))
         scores = np.clip(np.sqrt(scores * support / votes), LEAST_SCORE, scores)
     return Found(boxes, scores, labels).take(owner == np.arange(len(owner))).best_first()

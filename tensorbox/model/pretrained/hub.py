@@ -9,7 +9,7 @@ import numpy as np
 from tensorbox.console import say, warn
 from tensorbox.errors import DownloadError, TensorBoxError
 
-REPOSITORIES = {  # the weights that make the better detector, and a spare
+REPOSITORIES = {  # the first choice, and a spare
     "resnet18": ("microsoft/resnet-18", "timm/resnet18.a1_in1k"),
     "resnet50": ("facebook/detr-resnet-50", "timm/resnet50.a1_in1k"),
 }
