@@ -27,15 +27,6 @@ Row = dict[str, Any]
 
 TENSORBOX = [sys.executable, "-m", "tensorbox"]
 PEER = "yolo11n"
-FILE_TO_BOXES = """
-import json, statistics, sys, time, tensorbox
-detector, seconds = tensorbox.Detector.load(sys.argv[1]), []
-for path in sys.argv[2:]:
-    start = time.perf_counter()
-    detector(path, min_conf=0.001)
-    seconds.append(time.perf_counter() - start)
-print(1000 * statistics.median(seconds))
-"""
 
 
 def run_measured(command: list[Any], log: Path) -> Row:
@@ -61,22 +52,21 @@ def output_of(*command: Any) -> str:
 
 def run_ours(job: Row, data: Path, folder: Path) -> Row:
     train, val = data / "train.coco.json", data / "val.coco.json"
-    command = [*TENSORBOX, "train", "--hypes", job["model"], "--max_minutes", job["minutes"]]
+    hypes, *settings = job["model"].split()
+    command = [*TENSORBOX, "train", "--hypes", hypes, "--max_minutes", job["minutes"]]
     command += ["--train_boxes", train, "--test_boxes", val, "--logdir", folder / "runs"]
-    row = run_measured([*command, "--set", f"solver.rnd_seed={job['seed']}"], folder / "log.txt")
+    for setting in [*settings, f"solver.rnd_seed={job['seed']}"]:
+        command += ["--set", setting]
+    row = run_measured(command, folder / "log.txt")
     (run,) = (folder / "runs").iterdir()
     output_of(*TENSORBOX, "evaluate", "--weights", run, "--test_boxes", val, "--out", folder)
-    images = [data / image["file_name"] for image in json.loads(val.read_bytes())["images"][:100]]
-    milliseconds = output_of(sys.executable, "-c", FILE_TO_BOXES, run, *images).split()[-1]
-    return row | {"file_to_boxes_ms": round(float(milliseconds))}
+    return row
 
 
 def run_peer(job: Row, data: Path, folder: Path, size: str, options: argparse.Namespace) -> Row:
     command = [options.peer_python, options.peer, data / "train.coco.json", data / "val.coco.json"]
     command += [folder, "--model", PEER, "--size", size, "--rect", "--minutes", job["minutes"]]
-    row = run_measured(command, folder / "log.txt")
-    milliseconds = re.findall(r"predict: (\d+) ms", (folder / "log.txt").read_text())[-1]
-    return row | {"file_to_boxes_ms": int(milliseconds)}
+    return run_measured(command, folder / "log.txt")
 
 
 def summarise(rows: list[Row], plot: Path) -> None:
@@ -86,8 +76,8 @@ def summarise(rows: list[Row], plot: Path) -> None:
     groups = defaultdict(list)
     for row in rows:
         groups[row["set"], row["model"], row["minutes"]].append(row)
-    columns = ["AP50", "AP", "seconds", "peak_gb", "file_to_boxes_ms"]
-    print(f"| set | model | minutes | runs | {' | '.join(columns)} |\n{'|---' * 9}|")
+    columns = ["AP50", "AP", "seconds", "peak_gb"]
+    print(f"| set | model | minutes | runs | {' | '.join(columns)} |\n{'|---' * 8}|")
     curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
     for (name, model, minutes), runs in sorted(groups.items()):
         means = [statistics.mean(run[column] for run in runs) for column in columns]
@@ -115,7 +105,7 @@ def main() -> None:
     parser.add_argument("--scorer", required=True, help="prints AP50 and AP, as JSON")
     parser.add_argument("--peer", help="the script that trains the peer")
     parser.add_argument("--peer_python", default=sys.executable, help="of the peer's environment")
-    parser.add_argument("--hypes", nargs="*", default=["lstm_rezoom"])
+    parser.add_argument("--hypes", nargs="*", default=["lstm_rezoom"], metavar="'NAME [KEY=VALUE]'")
     parser.add_argument("--minutes", nargs="+", type=float, default=[5])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--out", type=Path, default=Path("output/benchmark"))
@@ -132,7 +122,7 @@ def main() -> None:
         job = {"set": data.name, "model": model, "minutes": float(minutes), "seed": seed}
         if any(job.items() <= row.items() for row in rows):
             continue
-        folder = options.out / f"{data.name}_{Path(model).stem}_{minutes:g}_{seed}"
+        folder = options.out / re.sub(r"[^\w.=-]", "_", f"{data.name}_{model}_{minutes:g}_{seed}")
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         if model == PEER:

@@ -64,7 +64,7 @@ class Data(Section):
     """New names for classes, applied before `classes`. Giving several one name merges them."""
     skip_bad_images: bool = False
     """Leave out missing and unreadable images with a warning, instead of stopping."""
-    cache_mb: NonNegativeInt = 768
+    cache_mb: NonNegativeInt = 640
     """Memory for decoded images, in megabytes."""
     queue_capacity: PositiveInt = 30
     """Samples that each phase's queue holds."""

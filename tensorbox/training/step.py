@@ -20,6 +20,7 @@ _TYPES = {"fp32": tf.float32, "fp16": tf.float16, "bf16": tf.bfloat16}
 # TensorFlow starts a sum of three or more tensors from whichever buffer is free to reuse. That
 # depends on the threads' timing, and changes the rounding. So a step only ever adds in pairs.
 _IN_PAIRS = tf.AggregationMethod.EXPERIMENTAL_TREE
+_OWN_MESSAGE = 2**19  # numbers in a gradient
 
 
 def measure(network: Network, outputs: Outputs, targets: Targets, normaliser: tf.Tensor) -> Tensors:
@@ -170,12 +171,18 @@ def _accumulated(
 
 
 def _summed_over_replicas(values: tuple[Tensors, Tensors]) -> tuple[Tensors, Tensors]:
-    """All in one message: on a network, many small ones cost far more than their bytes."""
+    """Small tensors share a message, as each costs a round trip. Large ones are spared the copy."""
     replica = tf.distribute.get_replica_context()
     if replica.num_replicas_in_sync == 1:
         return values
     tensors = tf.nest.flatten(values)
-    total = replica.all_reduce("SUM", tf.concat([tf.reshape(each, [-1]) for each in tensors], 0))
-    pieces = tf.split(total, [each.shape.num_elements() for each in tensors])
-    shaped = [tf.reshape(piece, each.shape) for piece, each in zip(pieces, tensors, strict=True)]
-    return tf.nest.pack_sequence_as(values, shaped)
+    sizes = [each.shape.num_elements() for each in tensors]
+    small = [n for n, size in enumerate(sizes) if size < _OWN_MESSAGE]
+    packed = tf.concat([tf.reshape(tensors[n], [-1]) for n in small], 0)
+    pieces = tf.split(replica.all_reduce("SUM", packed), [sizes[n] for n in small])
+    shared = dict(zip(small, pieces, strict=True))
+    sums = [
+        tf.reshape(shared[n], each.shape) if n in shared else replica.all_reduce("SUM", each)
+        for n, each in enumerate(tensors)
+    ]
+    return tf.nest.pack_sequence_as(values, sums)
