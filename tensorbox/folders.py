@@ -1,10 +1,10 @@
-"""Finding the files in a folder."""
+"""Paths as users write them, and the files in a folder."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tensorbox.images import IMAGE_SUFFIXES
+import platformdirs
 
 _LITTER = frozenset(
     {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "$recycle.bin", "@eadir", "icon\r"}
@@ -16,10 +16,9 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def find_images(folder: Path) -> list[Path]:
-    """The images in a folder and all below it, sorted."""
-    files = walk_files(Path(folder))
-    return sorted(path for path in files if path.suffix.lower() in IMAGE_SUFFIXES)
+def cache_folder() -> Path:
+    """For downloads and unpacked images: this user's, and outside the installation."""
+    return platformdirs.user_cache_path("tensorbox", appauthor=False)
 
 
 def walk_files(folder: Path, max_depth: int = 64) -> Iterator[Path]:

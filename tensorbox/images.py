@@ -9,9 +9,11 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import walk_files
 
 Size = tuple[int, int]  # width, height
 
+PADDING = 117  # fills borders: near every backbone's mean pixel, and so its own zero padding
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".ppm", ".pgm", ".pnm", ".jp2", ".avif"}
@@ -31,6 +33,12 @@ _TURNS = {
     7: (True, True, True),
     8: (True, True, False),
 }
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The images in a folder and all below it, sorted."""
+    files = walk_files(Path(folder))
+    return sorted(path for path in files if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
 def read_image(path: Path, labelled_size: Size | None = None) -> np.ndarray:

@@ -11,8 +11,7 @@ from PIL import Image, ImageOps
 
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import find_images
-from tensorbox.images import read_image, read_size
+from tensorbox.images import find_images, read_image, read_size
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from tensorbox.cli import main
+
 ROOT = Path(__file__).parents[1]
 ORDER = [
-    *("errors", "console", "hardware", "runtime", "checkpoint_names"),
-    *("boxes", "images", "folders", "drawing", "hypes"),
+    *("errors", "console", "hardware", "runtime", "folders", "checkpoint_names"),
+    *("boxes", "images", "drawing", "hypes"),
     *("annotations", "feed", "model", "runs", "inference", "evaluation", "training", "cli"),
 ]
 
@@ -33,6 +35,25 @@ def test_imports_point_up_the_list():
         if not used.startswith("__") and ORDER.index(used) > ORDER.index(part)
     ]
     assert wrong == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "check ~x.json",
+        "convert ~x.json ~y.json",
+        "train --hypes ~x.json",
+        "train --resume ~x",
+        "train --weights ~x",
+        "evaluate --weights ~x",
+        "export --weights ~x --out ~y.onnx",
+        "predict ~x.jpg --weights ~y --out ~z",
+    ],
+)
+def test_a_tilde_that_names_no_user_is_part_of_the_name(words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(words.split()) != 0
+    assert "~x" in capsys.readouterr().err
 
 
 def test_help_loads_nothing_heavy():

@@ -36,3 +36,7 @@ class Dataset:
     numbered: bool = False  # the labels only number their classes; `classes` counts up in order
     format: str = ""  # the format that was read, as people write it: "Pascal VOC"
     files: tuple[Path, ...] = ()  # the label files that were read
+
+    def objects_per_class(self) -> np.ndarray:
+        labels = [each.labels[~each.ignore] for each in self.annotations]
+        return np.bincount(np.concatenate([np.zeros(0, int), *labels]), minlength=len(self.classes))

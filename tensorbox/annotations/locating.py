@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from tensorbox.annotations.own_outputs import is_drawing
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.splits import split_named
-from tensorbox.folders import walk_files
+from tensorbox.folders import expanded, walk_files
 from tensorbox.images import IMAGE_SUFFIXES
 
 _LABEL_FOLDER = re.compile(
@@ -49,7 +49,7 @@ def shared_tail(parts: list[str], path: Path) -> int:
 
 def absolute_path(path: str | Path) -> Path:
     """A link to a file is not followed: what belongs with it lies beside the link."""
-    path = Path(path).expanduser()
+    path = expanded(path)
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 

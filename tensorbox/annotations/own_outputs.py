@@ -6,6 +6,9 @@ from pathlib import Path
 
 from tensorbox.folders import is_litter
 
+PREDICTIONS, COUNTS = "predictions.json", "counts.csv"  # files in `predict`'s folder
+DRAWN, FRAMES = "drawn", "frames"  # folders in it
+
 _RESULT = re.compile(
     r"(predictions|held_out|metrics)\.json|counts\.csv|rpc-.*_overlap[\d.]+\.txt|save\.ckpt-\d.*"
 )
@@ -32,10 +35,15 @@ def by_authorship(folder: Path, files: Iterable[Path]) -> tuple[list[Path], list
 
 def is_drawing(image: Path) -> bool:
     """Whether it is a copy with boxes on it, from `predict` or `evaluate`."""
-    homes = [folder.parent for folder in image.parents if folder.name == "drawn"]
+    homes = [folder.parent for folder in image.parents if folder.name == DRAWN]
     if _is_run(image.parent.parent):
         homes.append(image.parent)
-    return any((home / "predictions.json").is_file() for home in homes)
+    return any((home / PREDICTIONS).is_file() for home in homes)
+
+
+def has_predictions(folder: Path) -> bool:
+    """Whether `predict` has written into it."""
+    return all((folder / name).is_file() for name in (PREDICTIONS, COUNTS))
 
 
 def _is_run(folder: Path) -> bool:
@@ -46,7 +54,7 @@ def _is_run(folder: Path) -> bool:
 
 def _is_predicted(folder: Path) -> bool:
     """Whether it holds `predict`'s files and nothing else."""
-    if not all((folder / name).is_file() for name in ("predictions.json", "counts.csv")):
+    if not has_predictions(folder):
         return False
     names = (path.name for path in folder.iterdir() if not is_litter(path.name))
     return all(_RESULT.fullmatch(name) or _OF_PREDICT.fullmatch(name) for name in names)

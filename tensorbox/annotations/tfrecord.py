@@ -12,7 +12,6 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-import platformdirs
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
@@ -25,6 +24,7 @@ from tensorbox.annotations.locating import parts_of
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.values import stated_size, text_of, whole_number
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import cache_folder
 from tensorbox.images import IMAGE_SUFFIXES, read_size
 
 MAX_RECORD_BYTES = 256 * 2**20
@@ -36,7 +36,7 @@ _Features = dict[str, list[Any]]
 
 def unpacked_images() -> Path:
     """The cache in which the images inside records become files."""
-    return platformdirs.user_cache_path("tensorbox") / "tfrecords"
+    return cache_folder() / "tfrecords"
 
 
 def with_lasting_images(dataset: Dataset, out: Path) -> Dataset:

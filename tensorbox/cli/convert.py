@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import expanded
 
 if TYPE_CHECKING:
     from tensorbox.annotations import Dataset
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace) -> None:
     from tensorbox.annotations.tfrecord import with_lasting_images
     from tensorbox.annotations.writing import each_image_once, format_for
 
-    out = Path(options.out).expanduser()
+    out = expanded(options.out)
     format = format_for(out, options.format)
     dataset = read_dataset(options.path)
     _refuse_to_overwrite(dataset, out)

@@ -1,9 +1,9 @@
 """`tensorbox export`: write a detector as a SavedModel, ONNX or LiteRT file."""
 
 import argparse
-from pathlib import Path
 
 from tensorbox.cli.flags import add_stitch_arguments
+from tensorbox.folders import expanded
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,10 +32,10 @@ def run(options: argparse.Namespace) -> None:
     from tensorbox.inference.export import export
 
     out, calibration = (
-        Path(text).expanduser() if text else None for text in (options.out, options.calibration)
+        expanded(text) if text else None for text in (options.out, options.calibration)
     )
     export(
-        Path(options.weights).expanduser(),
+        expanded(options.weights),
         options.format,
         out,
         int8=options.int8,

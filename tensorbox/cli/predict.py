@@ -1,11 +1,11 @@
 """`tensorbox predict`: find boxes in images and video."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorbox.cli.flags import add_gpu_argument, add_stitch_arguments
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import expanded
 from tensorbox.hardware import use_gpus
 
 if TYPE_CHECKING:
@@ -58,11 +58,12 @@ def run(options: argparse.Namespace) -> int:
 def _predict(
     options: argparse.Namespace, sources: list[str], weights: str, hypes: str | None = None
 ) -> int:
+    from tensorbox.annotations.own_outputs import DRAWN, FRAMES
     from tensorbox.annotations.writing import format_for
     from tensorbox.inference.predicting import Job, labels_path
-    from tensorbox.inference.sources import DRAWN, FRAMES, find_sources
+    from tensorbox.inference.sources import find_sources
 
-    out = Path(options.out or "output/predictions").expanduser()
+    out = expanded(options.out or "output/predictions")
     if out.exists() and not out.is_dir():
         raise TensorBoxError(f"{out} is a file. --out names a folder.")
     format = format_for(out, options.format) if options.format else None
@@ -96,7 +97,6 @@ def _predict_as_the_fork_did(
 
 
 def _load(options: argparse.Namespace, weights: str, hypes: str | None) -> "Detector":
-    from tensorbox.folders import expanded
     from tensorbox.inference import Detector
     from tensorbox.inference.engines import format_of
 

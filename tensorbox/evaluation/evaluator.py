@@ -16,6 +16,7 @@ from tensorbox.evaluation.result import Result
 from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import table_summary
 from tensorbox.evaluation.truth import read_truth, truth_for
+from tensorbox.folders import expanded
 from tensorbox.inference import Detector
 from tensorbox.inference.engines import format_of
 from tensorbox.runs import Checkpoint
@@ -88,8 +89,8 @@ def evaluate(
         raise TensorBoxError("--show_suppressed needs a checkpoint, and no --tile. Leave it out.")
     if out is None and not is_export:
         outputs = Outputs.beside(Checkpoint(source), truth.source, expname, iou_threshold)
-        if not detector.hypes.keep_shape and not tile:
-            size = detector.hypes.image_width, detector.hypes.image_height
+        if not detector._hypes.keep_shape and not tile:
+            size = detector._hypes.image_width, detector._hypes.image_height
     else:
         outputs = _outputs(out, source, truth, expname, iou_threshold)
     outputs.prepare(truth)
@@ -129,7 +130,7 @@ def _outputs(
     name = "_".join(
         filter(None, ["evaluation", *(word[-_WORD_LENGTH:] for word in words), expname])
     )
-    folder = Path("output", name) if out is None else Path(out).expanduser()
+    folder = Path("output", name) if out is None else expanded(out)
     return Outputs.inside(folder, iou_threshold)
 
 

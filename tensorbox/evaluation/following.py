@@ -16,6 +16,7 @@ from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import Outputs
 from tensorbox.evaluation.result import Result, named_figures
 from tensorbox.evaluation.truth import read_truth, truth_for
+from tensorbox.folders import expanded
 from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint, is_running, list_checkpoints
 from tensorbox.runs.checkpoints import HYPES_FILE
@@ -37,14 +38,14 @@ def follow(
 ) -> dict[int, Scores]:
     """Score each checkpoint of `run` until its training ends. Returns the scores by step."""
     check_ranges(iou_threshold, min_conf, tau, max_boxes)
-    run = Path(run).expanduser()
+    run = expanded(run)
     is_just_made = run.is_dir() and not any(run.glob("[!.]*"))
     if not (run / HYPES_FILE).is_file() and not is_just_made:
         raise TensorBoxError(
             f"{run} is not a run folder: it has no {HYPES_FILE}. Give one that train made."
         )
     given = None if test_boxes is None else read_truth(test_boxes)
-    folder = run / "evaluation" if out is None else Path(out).expanduser()
+    folder = run / "evaluation" if out is None else expanded(out)
     say(f"Following {run}. Results go to {folder}")
 
     truth, scores = None, dict[int, Scores]()

@@ -16,6 +16,7 @@ from tensorbox.annotations.problems import refuse_lost_boxes
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.holdout import is_held_out
+from tensorbox.folders import expanded
 from tensorbox.hypes.settings import Data
 from tensorbox.images import read_image, read_size
 from tensorbox.inference import Detector
@@ -33,7 +34,7 @@ def read_truth(path: str | Path) -> Dataset:
 
 def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
     """`truth`, or else the run's own test set, with the detector's classes and readable images."""
-    data = detector.hypes.data
+    data = detector._hypes.data
     truth = truth or _own_test_set(data, detector.source)
     if not is_held_out(truth):  # which was recorded under the new names
         truth = renamed_where_present(truth, data.rename)
@@ -46,7 +47,7 @@ def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
 def _own_test_set(data: Data, model: Path) -> Dataset:
     cure = "Name the labelled images to score with --test_boxes."
     named = data.test_idl or data.train_idl
-    if named and not Path(named).expanduser().exists():
+    if named and not expanded(named).exists():
         raise TensorBoxError(f"{model}: its test set, {named}, is not there. {cure}")
     truth = read_truth(named) if named else None
     if truth is None or not (data.test_idl or split_of(truth, "test")):

@@ -61,7 +61,7 @@ def class_counts(*datasets: Dataset) -> Counter[str]:
     """Objects per class name, without the classes that have none."""
     counts: Counter[str] = Counter()
     for dataset in datasets:
-        numbers = np.bincount(BoxTable.of(dataset).labels).tolist()
+        numbers = dataset.objects_per_class().tolist()
         counts += Counter(dict(zip(dataset.classes, numbers, strict=False)))
     return counts
 

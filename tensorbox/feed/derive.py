@@ -14,7 +14,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.feed.grids import LEVEL_CELLS, Grid
 from tensorbox.hypes import Hypes, updated
 from tensorbox.hypes.loading import given_values
-from tensorbox.hypes.sizing import network_size
+from tensorbox.hypes.sizing import PYRAMID_STEP, network_size, pyramid_level
 from tensorbox.images import read_size
 
 _MOST_IMAGES = 500  # a sample of this many says enough about any set
@@ -61,6 +61,11 @@ class _Survey:
         factors = self.network_sizes(hypes) / self.image_sizes
         return self.boxes * np.tile(factors, 2)[self.image_of]
 
+    def learned_sizes(self, hypes: Hypes) -> np.ndarray:
+        """Of each box, on the level of the pyramid that learns it."""
+        sizes = geometry.sizes(self.network_boxes(hypes))
+        return sizes / PYRAMID_STEP ** pyramid_level(sizes, hypes.pyramid_levels)[:, None]
+
     def spread_within_classes(self, sizes: np.ndarray) -> float:
         """The geometric standard deviation of `sizes` about the mean of each one's class."""
         logs = np.log(sizes)
@@ -91,7 +96,7 @@ def derive_settings(hypes: Hypes, train: Dataset) -> tuple[Hypes, list[str]]:
     facts = {"data.classes": list(train.classes), "data.image_size": typical}
     choices = Choices(updated(hypes, facts))
     if hypes.derive_settings:
-        for choose in (_choose_scale, _choose_grids, _choose_crop, _choose_crowding):
+        for choose in _choose_scale, _choose_pyramid, _choose_grids, _choose_crop, _choose_crowding:
             choose(choices, survey)
         _choose_class_weights(choices, train)
         pixels = survey.network_sizes(choices.hypes).prod(axis=1).mean()
@@ -151,8 +156,15 @@ def _choose_scale(choices: Choices, survey: _Survey) -> None:
     choices.choose("max_image_side", side, f"the longer side of {kind}, at that scale")
 
 
+def _choose_pyramid(choices: Choices, survey: _Survey) -> None:
+    largest = survey.quantile(geometry.sizes(survey.network_boxes(choices.hypes)).max(axis=1), 0.98)
+    levels = int(np.clip(1 + math.ceil(math.log(largest / _ROOMY_CROP_PX, PYRAMID_STEP)), 1, 4))
+    fit = "fit in a crop" if levels == 1 else "are found in a shrunken image"
+    choices.choose("pyramid_levels", levels, f"the longest boxes, of {largest:.0f} px, {fit}")
+
+
 def _choose_grids(choices: Choices, survey: _Survey) -> None:
-    sizes = geometry.sizes(survey.network_boxes(choices.hypes))
+    sizes = survey.learned_sizes(choices.hypes)
     small = survey.quantile(sizes.min(axis=1), 0.15)
     cell = 8 if small < 40 else 16 if small < 96 else 32
     choices.choose("region_size", cell, f"gives a box of {small:.0f} px several cells")
@@ -169,7 +181,7 @@ def _choose_grids(choices: Choices, survey: _Survey) -> None:
 
 
 def _choose_crop(choices: Choices, survey: _Survey) -> None:
-    sizes = geometry.sizes(survey.network_boxes(choices.hypes))
+    sizes = survey.learned_sizes(choices.hypes)
     image = np.quantile(survey.network_sizes(choices.hypes), 0.75, axis=0)
     for axis, key in enumerate(("image_width", "image_height")):
         large = survey.quantile(sizes[:, axis], 0.95)
@@ -183,8 +195,7 @@ def _choose_crop(choices: Choices, survey: _Survey) -> None:
 
 
 def _choose_class_weights(choices: Choices, train: Dataset) -> None:
-    labels = np.concatenate([each.labels[~each.ignore] for each in train.annotations])
-    counts = np.bincount(labels, minlength=len(train.classes))
+    counts = train.objects_per_class()
     weights = np.minimum((counts.max() / np.maximum(counts, 1)) ** 0.4, 4).round(1)
     rare = {name: w for name, w in zip(train.classes, weights.tolist(), strict=True) if w > 1.1}
     if rare:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tensorbox import boxes as geometry
 from tensorbox.hypes.settings import Jitter
-from tensorbox.images import Size
+from tensorbox.images import PADDING, Size
 
-_BORDER = (117, 117, 117)  # close to every backbone's mean pixel, and so to its own zero padding
+_BORDER = (PADDING, PADDING, PADDING)
 _LEAST_VISIBLE = 0.4  # a box that the crop cuts to less than this share is ignored
 _LUMA = np.array([0.299, 0.587, 0.114])
 

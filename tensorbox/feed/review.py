@@ -68,9 +68,11 @@ def _untrained(train: Dataset, data: Data, sets: Iterable[Dataset]) -> Iterator[
         message = "the training set has no boxes, so `train` will refuse it. Label some objects."
         yield Problem("empty training set", str(train.source), message, False)
     elif not data.classes and not data.truncate_data and learned != {UNNAMED}:
+        known = {*learned, UNNAMED}
         for dataset in sets:
             for name, boxes in class_counts(dataset).items():
-                if name.casefold() not in learned and name != UNNAMED:
+                if name.casefold() not in known:
+                    known.add(name.casefold())
                     message = (
                         f"'{name}' ({count(boxes, 'box')}) is in no training image, so it is "
                         "neither learned nor scored. Move some of its images to the training set."

@@ -11,6 +11,7 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.grids import Grid
 from tensorbox.feed.jitter import View, jittered, steady
+from tensorbox.feed.pyramid import on_some_level
 from tensorbox.hypes import Hypes
 from tensorbox.hypes.sizing import network_size, resized
 from tensorbox.images import read_image
@@ -68,13 +69,12 @@ class Samples:
         self._seed = [hypes.solver.rnd_seed, phase == "test"]
         varied = phase == "train" and hypes.solver.use_jitter
         self._jitter = hypes.jitter if varied else steady(hypes.jitter)
+        self._levels = hypes.pyramid_levels
         self._skip_bad_images = hypes.data.skip_bad_images
         self._skipped: set[Annotation] = set()
         self._shuffle = (-1, np.arange(0))  # the latest epoch and its order
-
-        labels = np.concatenate([each.labels[~each.ignore] for each in dataset.annotations])
-        counts = np.bincount(labels, minlength=len(dataset.classes))
-        self._class_weights = 1 / np.sqrt(np.maximum(counts, 1))  # crops favour rare classes
+        # Crops favour rare classes.
+        self._class_weights = 1 / np.sqrt(np.maximum(dataset.objects_per_class(), 1))
 
     def __getitem__(self, number: int) -> Sample:
         view = self.view(number)
@@ -93,9 +93,9 @@ class Samples:
 
     def view(self, number: int) -> View:
         """What the network sees."""
-        whole = self._readable_view(number)
-        weights = self._class_weights[whole.labels] * ~whole.ignore
         random = np.random.default_rng([*self._seed, _JITTER, number])
+        whole, sought = on_some_level(self._readable_view(number), self._levels, random)
+        weights = self._class_weights[whole.labels] * sought
         return jittered(whole, (self.grid.width, self.grid.height), self._jitter, weights, random)
 
     def _readable_view(self, number: int) -> View:

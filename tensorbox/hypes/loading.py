@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError, did_you_mean
+from tensorbox.folders import expanded
 from tensorbox.hypes.legacy import modernised
 from tensorbox.hypes.settings import TUNED_DEFAULTS, Hypes, Section
 
@@ -106,7 +107,7 @@ def shipped_hypes() -> dict[str, Path]:
 
 
 def _find(source: str | Path) -> Path:
-    path = Path(source).expanduser()
+    path = expanded(source)
     if path.is_file():
         return path
     shipped = shipped_hypes()

@@ -64,7 +64,7 @@ class Data(Section):
     """New names for classes, applied before `classes`. Giving several one name merges them."""
     skip_bad_images: bool = False
     """Leave out missing and unreadable images with a warning, instead of stopping."""
-    cache_mb: NonNegativeInt = 640
+    cache_mb: NonNegativeInt = 512
     """Memory for decoded images, in megabytes."""
     queue_capacity: PositiveInt = 30
     """Samples that each phase's queue holds."""
@@ -176,7 +176,8 @@ class Solver(Section):
     """Where all of `weights` fits, go on from its step with its optimizer slots. Off: start a new
     schedule."""
     max_iter: PositiveInt | None = 10_000_000
-    """Length of the run in steps. The first of the three lengths to be reached ends it."""
+    """The step at which the run ends. If `weights` are already there, that many more steps. The
+    first of the three lengths to be reached ends the run."""
     max_epochs: PositiveFloat | None = None
     """Length in epochs. An epoch takes one sample from each training image."""
     max_minutes: PositiveFloat | None = None
@@ -218,6 +219,9 @@ class Hypes(Section):
     """With `keep_shape`: network pixels per image pixel. Derived."""
     max_image_side: Side = 1024
     """With `keep_shape`: an image that would be longer than this is shrunk further. Derived."""
+    pyramid_levels: Annotated[int, Field(ge=1, le=4)] = 1
+    """Looks at each image, each a quarter as large as the last. All but the last leave boxes
+    longer than 128 of their pixels to the next. Derived."""
     image_width: Side = 640
     """Width of the network's input in training: the crop, with `keep_shape`. Derived."""
     image_height: Side = 480

@@ -1,10 +1,15 @@
 """The size at which the network sees an image, the same in training and prediction."""
 
+import math
+
 import numpy as np
 from PIL import Image
 
 from tensorbox.hypes.settings import Hypes
 from tensorbox.images import Size
+
+PYRAMID_STEP = 4  # each level of the pyramid is this many times smaller than the one before
+_HAND_OVER_PX = 128  # a level leaves longer boxes to the next
 
 
 def network_size(hypes: Hypes, size: Size) -> Size:
@@ -12,6 +17,18 @@ def network_size(hypes: Hypes, size: Size) -> Size:
         return hypes.image_width, hypes.image_height
     scale = min(hypes.image_scale, hypes.max_image_side / max(size))
     return max(1, int(size[0] * scale + 0.5)), max(1, int(size[1] * scale + 0.5))
+
+
+def pyramid_range(level: int, levels: int) -> tuple[float, float]:
+    """The longer sides, in network pixels, of the boxes that a level of the pyramid finds."""
+    most = _HAND_OVER_PX * PYRAMID_STEP**level
+    return most / PYRAMID_STEP if level else 0, most if level < levels - 1 else math.inf
+
+
+def pyramid_level(sizes: np.ndarray, levels: int) -> np.ndarray:
+    """The level that finds each box of `sizes` [n, 2]."""
+    limits = [pyramid_range(level, levels)[1] for level in range(levels)]
+    return np.searchsorted(limits, sizes.max(axis=1))
 
 
 def resized(image: np.ndarray, size: Size) -> np.ndarray:

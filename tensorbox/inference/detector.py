@@ -30,8 +30,8 @@ class Detector:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._warned: set[str] = set()
-        self.hypes: Hypes = engine.card.hypes  # for this package's own use; it may change
-        self.classes: tuple[str, ...] = tuple(self.hypes.data.classes)
+        self._hypes: Hypes = engine.card.hypes
+        self.classes: tuple[str, ...] = tuple(self._hypes.data.classes)
         self.threshold: float = engine.card.threshold  # the one with the best F1 in validation
         self.source: Path = engine.source  # the checkpoint's prefix, or the export
 
@@ -95,7 +95,7 @@ class Detector:
 
     def _detect(self, image: np.ndarray, min_conf: float, tile: bool) -> Detections:
         height, width = image.shape[:2]
-        zoom = tiling.zoom_against_training(self.hypes, (width, height))
+        zoom = tiling.zoom_against_training(self._hypes, (width, height))
         if zoom < _FAR_SMALLER and not tile:
             self._warn_once(
                 "zoom",
@@ -106,7 +106,7 @@ class Detector:
         if dropped and dropped >= max(min_conf, self.threshold):
             self._warn_once(
                 "limit",
-                f"the limit of {self.hypes.stitch.max_boxes:,} on boxes dropped one with a score "
+                f"the limit of {self._hypes.stitch.max_boxes:,} on boxes dropped one with a score "
                 f"of {dropped:.2f}, so counts are too low. Raise --max_boxes.",
             )
         return self._detections(found).above(min_conf)

@@ -46,7 +46,7 @@ def initialize(
     if options.get("gpu") != "":
         use_gpus(options.get("gpu"))
     detector = Detector.load(weights_path, tau=_number(options, "tau"), hypes=hypes_path)
-    hypes = detector.hypes.model_dump()
+    hypes = detector._hypes.model_dump()
     return {"detector": detector, "hypes": hypes, "hypes_path": hypes_path, "options": options}
 
 
@@ -58,7 +58,7 @@ def hot_predict(
     """An image's boxes. `options` override those that `initialize` was given."""
     options = {**init_params["options"], **(options or {})}
     detector, tau = init_params["detector"], _number(options, "tau")
-    if tau not in (None, detector.hypes.stitch.tau):  # it is part of the graph
+    if tau not in (None, detector._hypes.stitch.tau):  # it is part of the graph
         detector = Detector.load(detector.source, tau=tau, hypes=init_params["hypes_path"])
         init_params["detector"] = detector
     min_conf = _number(options, "min_conf")

@@ -17,13 +17,14 @@ from tensorbox import console
 from tensorbox.annotations import Annotation, Dataset, write_dataset
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.locating import relative_name
+from tensorbox.annotations.own_outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS
 from tensorbox.console import count, is_terminal, progress_bar, say
 from tensorbox.drawing import RED, draw_boxes, save_image
 from tensorbox.errors import TensorBoxError
 from tensorbox.images import read_image
 from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector
-from tensorbox.inference.sources import COUNTS, DRAWN, FRAMES, PREDICTIONS, is_video, picture_names
+from tensorbox.inference.sources import is_video, picture_names
 
 _LABEL_FILES = {"tensorbox": "labels.json", "coco": "labels.coco.json"}
 _LABEL_FOLDERS = {"voc": "labels_voc", "yolo": "labels_yolo"}

@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from tensorbox.annotations.own_outputs import DRAWN, FRAMES, has_predictions
 from tensorbox.errors import TensorBoxError
 from tensorbox.folders import expanded, walk_files
 from tensorbox.images import IMAGE_SUFFIXES
 
-PREDICTIONS, COUNTS = "predictions.json", "counts.csv"  # files in the output folder
-DRAWN, FRAMES = "drawn", "frames"  # folders in it
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".flv", ".3gp"}
     | {".mpg", ".mpeg", ".mts", ".m2ts", ".ogv"}
@@ -71,8 +70,7 @@ def _result_pictures(files: Iterable[Path]) -> Iterable[Path]:
     return (
         folder
         for folder in {folder for file in files for folder in file.parents}
-        if folder.name in (DRAWN, FRAMES)
-        and all((folder.parent / name).is_file() for name in (PREDICTIONS, COUNTS))
+        if folder.name in (DRAWN, FRAMES) and has_predictions(folder.parent)
     )
 
 

@@ -13,14 +13,13 @@ import numpy as np
 
 from tensorbox import boxes as geometry
 from tensorbox.hypes import Hypes
-from tensorbox.images import Size
+from tensorbox.images import PADDING, Size
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found, common, merge, near_pairs, paired_ious
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
 _AT_EDGE = 0.02  # a side this near a seam, as a share of the tile, may have been cut by it
 _SAME_OBJECT = 0.5  # IoU of two passes' boxes, within the region that both saw
-_GREY = 117
 
 
 def tile_size(hypes: Hypes) -> Size:
@@ -93,7 +92,7 @@ def _windows(size: np.ndarray, tile: np.ndarray) -> Iterator[tuple[np.ndarray, n
 def _padded(pixels: np.ndarray, tile: np.ndarray) -> np.ndarray:
     """Filled out to the tile's shape, for a network that would stretch it to that shape."""
     missing = tile - pixels.shape[1::-1]
-    return np.pad(pixels, [(0, missing[1]), (0, missing[0]), (0, 0)], constant_values=_GREY)
+    return np.pad(pixels, [(0, missing[1]), (0, missing[0]), (0, 0)], constant_values=PADDING)
 
 
 def _completed(found: Found, sources: np.ndarray, windows: np.ndarray, cut: np.ndarray) -> Found:

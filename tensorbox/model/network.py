@@ -1,22 +1,16 @@
 """The detector's network, from pixels to several boxes per cell."""
 
-from typing import NamedTuple
-
 from tensorbox.hypes import Hypes
 from tensorbox.model import classic, tuned
 from tensorbox.model.geometry import corners
 from tensorbox.model.layers import Mode, name_of
-from tensorbox.model.parts import Outputs
+from tensorbox.model.parts import Candidates, Outputs
+from tensorbox.model.pyramid import on_every_level
 from tensorbox.runtime import tf
 
 
-class Candidates(NamedTuple):
-    boxes: tf.Tensor  # [batch, cells, rnn_len, 4] x1, y1, x2, y2 in network pixels
-    scores: tf.Tensor  # [batch, cells, rnn_len, classes]
-
-
 class Network(tf.Module):
-    """Takes images of any size. This is the one place that asks which recipe runs."""
+    """Takes images of any size. The recipe is resolved here, into its parts."""
 
     def __init__(self, hypes: Hypes) -> None:
         recipe = {"classic": classic, "tuned": tuned}[hypes.recipe]
@@ -24,6 +18,7 @@ class Network(tf.Module):
         self.backbone, self.neck, self.decoder = parts.backbone, parts.neck, parts.decoder
         self.head, self.rezoom, self.criterion = parts.head, parts.rezoom, parts.criterion
         self.class_outputs = [name_of(variable) for variable in parts.class_outputs]
+        self._levels = hypes.pyramid_levels
 
     def __call__(self, images: tf.Tensor, mode: Mode = Mode()) -> Outputs:  # noqa: B008
         """`images` is [batch, height, width, 3], RGB floats from 0 to 255."""
@@ -34,7 +29,8 @@ class Network(tf.Module):
         return Outputs(first, rezoomed, features.centres)
 
     def candidates(self, images: tf.Tensor) -> Candidates:
-        return self.placed(self(tf.cast(images, tf.float32)))
+        images = tf.cast(images, tf.float32)
+        return on_every_level(lambda level: self.placed(self(level)), images, self._levels)
 
     def placed(self, outputs: Outputs) -> Candidates:
         origins = tf.tile(outputs.centres, [1, 2])[:, None]  # [cells, 1, 4]

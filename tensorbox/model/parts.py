@@ -37,6 +37,11 @@ class Outputs(NamedTuple):
         return self.rezoomed or self.first
 
 
+class Candidates(NamedTuple):
+    boxes: tf.Tensor  # [batch, cells, rnn_len, 4] x1, y1, x2, y2 in network pixels
+    scores: tf.Tensor  # [batch, cells, rnn_len, classes]
+
+
 class Targets(NamedTuple):
     """Filled slots come first. See `tensorbox.feed.grids`."""
 

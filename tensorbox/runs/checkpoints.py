@@ -8,6 +8,8 @@ from pathlib import Path
 from tensorbox.checkpoint_names import prefix_of
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.feed.holdout import HELD_OUT_FILE
+from tensorbox.folders import expanded
 from tensorbox.hypes import Hypes, load_hypes
 from tensorbox.hypes.loading import derived_keys, given_values
 
@@ -15,6 +17,7 @@ HYPES_FILE = "hypes.json"
 BEST_FILE = "best.json"
 
 _SAVED = re.compile(r"save\.ckpt-\d+(\.index)?")  # without `.index`, TensorFlow's old single file
+_NOT_CHECKPOINTS = (".json", ".jsonl", ".onnx", ".tflite", ".pb")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def find_checkpoint(weights: str | Path) -> Checkpoint:
 
 def candidates(weights: str | Path) -> list[Checkpoint]:
     """What `weights` names and, for a run folder, the others to fall back on, newest first."""
-    path = Path(weights).expanduser().absolute()
+    path = expanded(weights).absolute()
     if path.is_dir():
         found = list_checkpoints(path)[::-1]
         if not found:
@@ -64,6 +67,11 @@ def candidates(weights: str | Path) -> list[Checkpoint]:
         best = _best_step(path)
         return sorted(found, key=lambda checkpoint: checkpoint.step != best)
 
+    if path.suffix.lower() in _NOT_CHECKPOINTS or path.name == "checkpoint":
+        raise TensorBoxError(
+            f"{weights}: not a checkpoint. Name a run folder, or a save.ckpt-N in one. "
+            "An export cannot be trained further."
+        )
     checkpoint = Checkpoint(prefix_of(path))
     if checkpoint.prefix.is_file() or Path(f"{checkpoint.prefix}.index").is_file():
         return [checkpoint]
@@ -80,7 +88,13 @@ def read_run_hypes(folder: Path, overrides: dict[str, object] | None = None) -> 
             f"{folder}: has no {HYPES_FILE}, which says what network its checkpoints belong to. "
             "Copy it there from the run's folder."
         )
-    return load_hypes(folder / HYPES_FILE, overrides or {})
+    hypes, held_out = load_hypes(folder / HYPES_FILE), folder.absolute() / HELD_OUT_FILE
+    if Path(hypes.data.test_idl).name == HELD_OUT_FILE and held_out.is_file():
+        overrides = {
+            "data.test_idl": str(held_out),
+            **(overrides or {}),
+        }  # the folder may have moved
+    return load_hypes(folder / HYPES_FILE, overrides) if overrides else hypes
 
 
 def checkpoint_hypes(folder: Path, given: Path | None) -> Hypes:

@@ -4,8 +4,9 @@ import itertools
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tensorbox.runs.checkpoints import BEST_FILE, HYPES_FILE, Checkpoint, list_c
 
 _LOCK_FILE = ".lock"
 _STAGING = ".saving"
+_BUSY_TRIES = 10
 
 
 def create(logdir: Path, name: str) -> Path:
@@ -106,7 +108,8 @@ def prune(folder: Path, keep: int | None, best_step: int | None) -> None:
     """Delete all checkpoints but the last `keep` and the best."""
     for checkpoint in list_checkpoints(folder)[:-keep] if keep else []:
         if checkpoint.step != best_step:
-            with writing(folder):
+            # Windows refuses while another process reads it. That must not end the run.
+            with writing(folder), suppress(PermissionError):
                 for path in checkpoint.files:
                     path.unlink(missing_ok=True)
 
@@ -122,6 +125,11 @@ def _write_text(path: Path, text: str) -> None:
     with writing(path.parent):
         partial.write_text(text + "\n", encoding="utf-8")
         _flush_to_disk(partial)
+        for _ in range(_BUSY_TRIES):
+            with suppress(PermissionError):  # as on Windows, while another process reads it
+                partial.replace(path)
+                return
+            time.sleep(0.1)
         partial.replace(path)
 
 

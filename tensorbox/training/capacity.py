@@ -18,8 +18,8 @@ def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
     minutes = math.inf if tf.config.get_visible_devices("GPU") else _minutes(hypes, images)
 
     at_16 = [name for name, stage in stages.items() if stage.stride == 16]
-    if top := _top_of_weights(hypes):
-        choices.choose("slim_top_lname", top, "as in the run that gives the weights")
+    if inherited := _top_of_weights(hypes):
+        choices.choose("slim_top_lname", inherited, "as in the run that gives the weights")
     elif minutes < _BRIEF_MINUTES:
         choices.choose("slim_top_lname", at_16[-2], "so brief a run gains from a block less")
     else:
@@ -28,10 +28,8 @@ def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
     if hypes.slim_ckpt == "random" and not hypes.solver.weights:
         choices.choose("freeze_through", None, "a random backbone has everything to learn")
     elif minutes < _SHORT_MINUTES:
-        top = architecture.end_point(
-            choices.hypes.slim_top_lname or at_16[-1], "slim_top_lname"
-        ).name
-        before_top = [None, *stages][list(stages).index(top)]
+        top = architecture.end_point(choices.hypes.slim_top_lname or at_16[-1], "slim_top_lname")
+        before_top = [None, *stages][list(stages).index(top.name)]
         choices.choose("freeze_through", before_top, "a short run on a CPU gains from quick steps")
     else:
         choices.choose(

@@ -5,16 +5,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorbox.annotations import absolute_path
-from tensorbox.console import count, say
+from tensorbox.console import count, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.demo import demo_set
 from tensorbox.feed.derive import derive_settings
-from tensorbox.feed.holdout import HELD_OUT_FILE
 from tensorbox.feed.splits import Splits, load_splits
+from tensorbox.folders import expanded
 from tensorbox.hypes import FORMAT_VERSION, Hypes, load_hypes, updated
 from tensorbox.hypes.loading import DEFAULT_HYPES, all_values, derived_keys
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint, read_run_hypes
 from tensorbox.training.request import Request
+
+_OF_RUN = ("batch_size", "clip_norm", "exp_name", "save_dir")  # of the keys outside the sections
 
 
 class Plan(NamedTuple):
@@ -27,7 +29,9 @@ class Plan(NamedTuple):
 def requested_hypes(request: Request) -> Hypes:
     overrides = request.overrides
     if request.resume:
-        return _resumed_hypes(request.resume.expanduser().resolve(), overrides)
+        if request.hypes is not None:
+            warn("--hypes is not used: a resumed run keeps its own. Change keys with --set.")
+        return _resumed_hypes(expanded(request.resume).resolve(), overrides)
     if "data.train_idl" in overrides and request.hypes is None:
         overrides = {"data.test_idl": ""} | overrides
     hypes = load_hypes(request.hypes or _default_source(overrides), overrides)
@@ -73,14 +77,26 @@ def _resumed_hypes(folder: Path, overrides: dict[str, Any]) -> Hypes:
         )
     stored = hypes.data
     moved: dict[str, Any] = {"save_dir": str(folder)}
-    if Path(stored.test_idl).name == HELD_OUT_FILE and (folder / HELD_OUT_FILE).is_file():
-        moved["data.test_idl"] = str(folder / HELD_OUT_FILE)
-    elif "data.train_idl" in overrides and stored.test_idl == stored.train_idl:
+    if "data.train_idl" in overrides and stored.test_idl == stored.train_idl:
         moved["data.test_idl"] = overrides["data.train_idl"]
     elif "data.train_idl" in overrides and not Path(stored.test_idl).exists():
         beside = absolute_path(overrides["data.train_idl"]).parent / Path(stored.test_idl).name
         moved["data.test_idl"] = str(beside)
-    return read_run_hypes(folder, moved | overrides)
+    resumed = read_run_hypes(folder, moved | overrides)
+    _refuse_another_model(hypes, resumed)
+    return resumed
+
+
+def _refuse_another_model(stored: Hypes, resumed: Hypes) -> None:
+    """A folder has one `hypes.json`, which must go on describing its earlier checkpoints."""
+    before, after = all_values(stored), all_values(resumed)
+    for key in sorted(before):
+        of_model = key in ("data.classes", "data.rename") or ("." not in key and key not in _OF_RUN)
+        if of_model and before[key] != after[key]:
+            raise TensorBoxError(
+                f"--resume cannot change '{key}', on which the run's checkpoints depend. To train "
+                "on with it in a new folder, give --weights in place of --resume."
+            )
 
 
 def _default_source(overrides: Mapping[str, Any]) -> str | dict[str, Any]:

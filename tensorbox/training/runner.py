@@ -7,6 +7,7 @@ from tensorbox.annotations import write_dataset
 from tensorbox.console import command_line, say, warn
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.feed.holdout import HELD_OUT_FILE
+from tensorbox.folders import expanded
 from tensorbox.hypes import updated
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs import list_checkpoints
@@ -45,7 +46,7 @@ def start_run(plan: Plan, cluster: Cluster, request: Request) -> Path | None:
         _train(plan._replace(hypes=hypes), learner, state, None, request)
         return None
 
-    folder = run_folder.create(request.logdir.expanduser(), hypes.exp_name)
+    folder = run_folder.create(expanded(request.logdir), hypes.exp_name)
     hypes = updated(hypes, {"save_dir": str(folder)})
     with run_folder.held(folder):
         if plan.splits.held_out:
@@ -62,6 +63,9 @@ def resume_run(plan: Plan, cluster: Cluster, request: Request) -> Path:
     with run_folder.held(folder) if cluster.is_chief else nullcontext():
         learner = Learner(plan.hypes, cluster)
         state = _restore(plan, learner, folder)
+        moved = "data.train_idl" in request.overrides
+        if moved and cluster.is_chief and plan.splits.test.source == folder / HELD_OUT_FILE:
+            write_dataset(plan.splits.test, folder / HELD_OUT_FILE)
         cluster.require_same({"the step to resume from": state.step})
         if state.ended and not state.validation_owed:
             steps = 2 * max(state.step, plan.hypes.solver.max_iter or 0)

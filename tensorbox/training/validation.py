@@ -21,7 +21,8 @@ from tensorbox.inference.merging import Found
 from tensorbox.inference.stitching import stitch
 from tensorbox.model.geometry import corners
 from tensorbox.model.network import Network
-from tensorbox.model.parts import Outputs, Targets
+from tensorbox.model.parts import Candidates, Outputs, Targets
+from tensorbox.model.pyramid import on_every_level
 from tensorbox.runtime import tf
 from tensorbox.training.step import measure
 
@@ -42,21 +43,19 @@ class Validator:
         self.subset = replace(test, annotations=tuple(test.annotations[i] for i in chosen))
 
         # Each is traced once, for any image size: tracing counts against the time budget.
-        images = tf.TensorSpec([None, None, None, 3], tf.uint8)
+        images = tf.TensorSpec([None, None, None, 3])
         self._forward = tf.function(self._outputs, [images], autograph=False)
-        specs = tf.nest.map_structure(
-            lambda tensor: None if tensor is None else tf.TensorSpec.from_tensor(tensor),
-            self._forward.get_concrete_function().structured_outputs,
-        )
-        self._stitch = tf.function(self._stitched, autograph=False).get_concrete_function(specs)
+        grids = [tf.TensorSpec([None, None, hypes.rnn_len, n]) for n in (4, hypes.num_classes - 1)]
+        self._stitch = tf.function(self._stitched, grids, autograph=False)
         self._measure = tf.function(self._figures, autograph=False)
 
     def glimpse(self, batch: Batch, threshold: float) -> Glimpse:
-        outputs, targets = self._forward(batch.images), Targets(batch.confidences, batch.boxes)
+        outputs, candidates = self._forward(tf.cast(batch.images, tf.float32))
+        targets = Targets(batch.confidences, batch.boxes)
         figures = {name: float(value) for name, value in self._measure(outputs, targets).items()}
 
         image, classes = batch.images[0].numpy(), self._hypes.data.classes
-        boxes, scores, labels = (tensor.numpy() for tensor in self._stitch(outputs))
+        boxes, scores, labels = (tensor.numpy() for tensor in self._stitch(*candidates))
         shown = scores >= threshold
         predicted = draw_boxes(image, boxes[shown], labels[shown], classes, scores[shown])
 
@@ -98,16 +97,18 @@ class Validator:
 
     def predict(self, annotation: Annotation) -> Annotation:
         image = self._cache[annotation].image
-        found = Found(*(each.numpy() for each in self._stitch(self._forward(image[None]))))
+        images, levels = tf.constant(image[None].astype(np.float32)), self._hypes.pyramid_levels
+        candidates = on_every_level(lambda level: self._forward(level)[1], images, levels)
+        found = Found(*(each.numpy() for each in self._stitch(*candidates)))
         seen, size = (image.shape[1], image.shape[0]), read_size(annotation.path, annotation.size)
         (boxes, scores, labels), _ = from_network(found, seen, size, self._hypes)
         return Annotation(annotation.path, boxes, labels, np.zeros(len(boxes), bool), scores)
 
-    def _outputs(self, images: tf.Tensor) -> Outputs:
-        return self._network(tf.cast(images, tf.float32))
+    def _outputs(self, images: tf.Tensor) -> tuple[Outputs, Candidates]:
+        outputs = self._network(images)
+        return outputs, self._network.placed(outputs)
 
-    def _stitched(self, outputs: Outputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        boxes, scores = self._network.placed(outputs)
+    def _stitched(self, boxes: tf.Tensor, scores: tf.Tensor) -> tuple[tf.Tensor, ...]:
         rule = self._hypes.stitch
         return stitch(boxes[0], scores[0], rule.tau, rule.average, rule.max_boxes, rule.votes)
 

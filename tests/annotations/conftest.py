@@ -5,7 +5,7 @@ from PIL import Image
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     cache = tmp_path_factory.mktemp("cache")
-    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: cache / name)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name, **_: cache / name)
 
 
 @pytest.fixture

@@ -58,7 +58,7 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(slim, "BASE_URL", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setattr(slim, "cache_folder", lambda: tmp_path / "cache")
+        monkeypatch.setattr("platformdirs.user_cache_path", lambda *_, **__: tmp_path / "cache")
         monkeypatch.setattr(model.pretrained, "_CHECKOUT", tmp_path / "checkout")
         monkeypatch.chdir(tmp_path)
         yield server

@@ -8,7 +8,7 @@ from tensorbox.feed.derive import derive_settings
 from tensorbox.feed.grids import Grid
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.loading import derived_keys, given_values
-from tensorbox.hypes.sizing import network_size
+from tensorbox.hypes.sizing import network_size, pyramid_level
 
 
 def scenes(*kinds):
@@ -39,6 +39,8 @@ def test_every_box_is_large_enough_to_see_and_is_learned_by_a_fitting_cell(kind)
     for annotation in dataset.annotations[:4]:
         size = network_size(hypes, annotation.size)
         boxes = annotation.boxes * size[0] / annotation.size[0]
+        levels = pyramid_level(boxes[:, 2:] - boxes[:, :2], hypes.pyramid_levels)
+        boxes /= 4 ** levels[:, None]
         grid = Grid.of(hypes, size)
         objects = grid.encode(boxes, annotation.labels, annotation.ignore).objects
         assert set(objects.ravel()) - {-1} == set(range(len(boxes)))
@@ -49,6 +51,15 @@ def test_every_box_is_large_enough_to_see_and_is_learned_by_a_fitting_cell(kind)
         assert 1 < (widths / strides[cells]).min() <= (widths / strides[cells]).max() < 20
         assert widths.max() < 1.1 * hypes.image_width
         assert len(boxes) <= hypes.stitch.max_boxes
+
+
+def test_only_sets_with_both_small_and_huge_boxes_get_a_pyramid():
+    found = {kind: derive_settings(load_hypes("lstm"), scenes(*KINDS[kind]))[0] for kind in KINDS}
+    levels = {kind: hypes.pyramid_levels for kind, hypes in found.items()}
+    assert levels == dict.fromkeys(KINDS, 1) | {"both": 2}
+    assert found["both"].image_width <= 256
+    vast, _ = derive_settings(load_hypes("lstm"), scenes((4000, 19, 100), (4000, 3000, 1)))
+    assert vast.pyramid_levels == 3
 
 
 def test_photos_from_several_cameras_are_brought_to_one_size():

@@ -74,10 +74,26 @@ def assert_are_the_squares(boxes, names, squares=SQUARES):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
+def test_an_export_looks_at_every_level_of_a_pyramid(untrained_run, scene, tmp_path, kind):
+    run = untrained_run({"pyramid_levels": 2, "box_prior": [40, 40], "stitch.clip": False})
+    name, *flags = KINDS[kind]
+    image = scene((130, 97), *SQUARES)
+    Image.fromarray(image).save(tmp_path / "scene.png")
+    calibration = ["--calibration", str(tmp_path)] * (kind == "int8")
+    assert export(run, tmp_path / name, *flags, *calibration) == 0
+
+    ours, theirs = (Detector.load(w)(image, min_conf=0).boxes for w in (run, tmp_path / name))
+    large = ours[ours[:, 2] - ours[:, 0] > 100]
+    assert 0 < len(large) < len(ours)
+    assert np.median(ious(large, theirs).max(axis=1)) > (0.6 if kind == "int8" else 0.99)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoint, scene, kind):
     detector = Detector.load(exported(kind))
     assert (detector.classes, detector.threshold) == (("red", "green"), checkpoint.threshold)
-    assert detector.hypes.data.train_idl == detector.hypes.save_dir == ""
+    assert detector._hypes.data.train_idl == detector._hypes.save_dir == ""
     for size in (128, 96), (111, 301), (401, 97):
         image = scene(size, *SQUARES)
         ours, theirs = detector(image, min_conf=0.4), checkpoint(image, min_conf=0.4)
@@ -169,7 +185,7 @@ def test_predict_and_evaluate_run_a_file_without_tensorflow(exported, trained_ru
 def test_a_stitching_graph_refuses_other_settings(exported):
     with pytest.raises(TensorBoxError, match=r"again with --tau 0\.3 --max_boxes 20"):
         Detector.load(exported("onnx"), tau=0.3)
-    assert Detector.load(exported("litert"), tau=0.3).hypes.stitch.tau == 0.3
+    assert Detector.load(exported("litert"), tau=0.3)._hypes.stitch.tau == 0.3
 
 
 @pytest.mark.slow

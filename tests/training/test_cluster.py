@@ -99,6 +99,8 @@ from tensorbox.runtime import tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from tensorbox.training import step
+step._OWN_MESSAGE = 1000  # so that even this network has gradients that travel alone
 sys.exit(main(sys.argv[1:]))
 """
     words = ["train", *alone[0], "--logdir", tmp_path, "--gpu", "0,1"]

@@ -81,6 +81,20 @@ def test_an_early_stop_is_extended_after_the_run_and_its_data_have_moved(tiny, t
     tensorbox.train(resume=run, max_iter=30, train_boxes=tmp_path / "elsewhere/boxes.json")
     assert "Train: 4 images" in capsys.readouterr().out
     assert [each.step for each in list_checkpoints(run)] == [stopped.step + 4]
+    assert tensorbox.evaluate(run.rename(tmp_path / "renamed"), out=tmp_path / "out").images == 2
+
+
+@pytest.mark.parametrize("change", [{"image_scale": 2}, {"data.classes": ["x", "y"]}])
+def test_a_resume_cannot_change_what_its_checkpoints_mean(copy, change):
+    with pytest.raises(TensorBoxError, match=f"cannot change '{next(iter(change))}'"):
+        tensorbox.train(resume=copy, max_iter=30, overrides=change)
+
+
+@pytest.mark.parametrize("name", ["hypes.json", "checkpoint", "model.onnx"])
+def test_other_files_of_a_run_are_not_taken_for_checkpoints(copy, name):
+    (copy / name).touch()
+    with pytest.raises(TensorBoxError, match="not a checkpoint"):
+        tensorbox.train(weights=copy / name)
 
 
 @posix

@@ -11,10 +11,9 @@ from tensorbox import boxes as geometry
 from tensorbox.annotations import read_dataset, split_of
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import find_images
 from tensorbox.hypes import Hypes
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.images import read_image
+from tensorbox.images import find_images, read_image
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found
 from tensorbox.inference.tiling import tile_size
@@ -26,13 +25,10 @@ _LEAST_AGREEMENT = 0.8  # not all: stitching picks between near ties by the last
 def sample_images(hypes: Hypes, given: Path | None, most: int, needed: bool) -> list[np.ndarray]:
     """Images at the network's size from `given`, or else from the training set if it is there."""
     images: list[np.ndarray] = []
-    cause = "the run does not record its training images."
+    source = given or hypes.data.train_idl
+    cause = f"{source} lists none." if source else "the run does not record its training images."
     try:
-        paths = (
-            _image_paths(given or Path(hypes.data.train_idl))
-            if given or hypes.data.train_idl
-            else []
-        )
+        paths = _image_paths(Path(source)) if source else []
     except TensorBoxError as error:
         paths, cause = [], str(error)
     for index in np.random.default_rng(0).permutation(len(paths)):

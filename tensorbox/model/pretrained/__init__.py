@@ -10,6 +10,7 @@ import numpy as np
 from tensorbox.checkpoint_names import prefix_of
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
+from tensorbox.folders import cache_folder, expanded
 from tensorbox.model.pretrained import hub, slim
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def locate(backbone: str, source: str | None) -> Path:
     path = _local_file(source)
     if path is None:
         raise TensorBoxError(
-            f"{source}: no such file here, in data/ or in {slim.cache_folder()}. Correct "
+            f"{source}: no such file here, in data/ or in {cache_folder()}. Correct "
             f"slim_ckpt, or set it to null for the published weights of {backbone}."
         )
     return path
@@ -67,9 +68,9 @@ def locate(backbone: str, source: str | None) -> Path:
 def _local_file(source: str) -> Path | None:
     """A file, or the prefix of a V2 checkpoint, for which any one of its files may stand."""
     beside_scripts = [_CHECKOUT / "data"] if _CHECKOUT else []
-    for folder in (Path(), Path("data"), *beside_scripts, slim.cache_folder()):
-        with suppress(OSError, RuntimeError):  # a name that is too long, or an unknown ~user
-            path = folder / prefix_of(Path(source)).expanduser()
+    for folder in (Path(), Path("data"), *beside_scripts, cache_folder()):
+        with suppress(OSError):  # a name that is too long
+            path = folder / prefix_of(expanded(source))
             if path.is_file() or Path(f"{path}.index").is_file():
                 return path
     return None

@@ -33,7 +33,7 @@ def fetch(backbone: str) -> Path:
             path = _fetch(spare)
         except DownloadError:
             raise error from error.__cause__
-        warn(f"{best} could not be downloaded, so {spare} stands in. It learns a little slower.")
+        warn(f"{best} could not be downloaded, so {spare} stands in.")
         return path
 
 

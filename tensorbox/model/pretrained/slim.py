@@ -10,10 +10,10 @@ from http.client import HTTPException
 from pathlib import Path, PurePosixPath
 
 import numpy as np
-import platformdirs
 
 from tensorbox.console import progress_bar, say
 from tensorbox.errors import DownloadError, TensorBoxError
+from tensorbox.folders import cache_folder
 
 BASE_URL = "https://storage.googleapis.com/download.tensorflow.org/models/"
 PUBLISHED = {  # each backbone's checkpoint, and the archive that holds it
@@ -25,10 +25,6 @@ PUBLISHED = {  # each backbone's checkpoint, and the archive that holds it
 }
 
 _PATIENCE_SECONDS = 20  # with a server that sends nothing
-
-
-def cache_folder() -> Path:
-    return platformdirs.user_cache_path("tensorbox", appauthor=False)
 
 
 def fetch(backbone: str) -> Path:

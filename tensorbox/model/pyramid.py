@@ -1,0 +1,35 @@
+"""Further looks at an image, each a quarter as large as the last, for objects that fill it."""
+
+from collections.abc import Callable
+
+from tensorbox.hypes.sizing import PYRAMID_STEP, pyramid_range
+from tensorbox.images import PADDING
+from tensorbox.model.parts import Candidates
+from tensorbox.runtime import tf
+
+_OVERLAP = 1.25  # within this factor of a hand-over, both levels report a box
+
+
+def on_every_level(
+    look: Callable[[tf.Tensor], Candidates], images: tf.Tensor, levels: int
+) -> Candidates:
+    """The cells of all levels, in the pixels of `images`. Each reports only its own sizes."""
+    if levels == 1:
+        return look(images)
+    found = []
+    for level in range(levels):
+        images = _shrunk(images) if level else images
+        boxes, scores = look(images)
+        boxes *= PYRAMID_STEP**level
+        longer = tf.reduce_max(boxes[..., 2:] - boxes[..., :2], axis=-1, keepdims=True)
+        least, most = pyramid_range(level, levels)
+        own = (longer > least / _OVERLAP) & (longer < most * _OVERLAP)
+        found.append((boxes, scores * tf.cast(own, tf.float32)))
+    return Candidates(*(tf.concat(parts, axis=1) for parts in zip(*found, strict=True)))
+
+
+def _shrunk(images: tf.Tensor) -> tf.Tensor:
+    """`feed.pyramid.shrunk` in the graph."""
+    after = [0, PYRAMID_STEP - 1]
+    padded = tf.pad(images - PADDING, [[0, 0], after, after, [0, 0]])
+    return tf.nn.avg_pool2d(padded, PYRAMID_STEP, PYRAMID_STEP, "VALID") + PADDING
