@@ -4,8 +4,9 @@
         --peer peer_yolo.py --peer_python PEER_ENV/bin/python --minutes 2 5 --seeds 1 2
 
 A set is a folder with `train.coco.json` and `val.coco.json`; after the colon comes the peer's input
-size. Runs go one at a time, and each adds a line to OUT/results.jsonl. Those already there are
-not repeated, so an interrupted benchmark goes on. Run nothing else beside it.
+size. `--hypes "lstm rnn_len=4"` changes a key. Runs go one at a time, and each adds a line to
+OUT/results.jsonl. Those already there are not repeated, so an interrupted benchmark goes on. Run
+nothing else beside it.
 """
 
 import argparse
@@ -105,7 +106,7 @@ def main() -> None:
     parser.add_argument("--scorer", required=True, help="prints AP50 and AP, as JSON")
     parser.add_argument("--peer", help="the script that trains the peer")
     parser.add_argument("--peer_python", default=sys.executable, help="of the peer's environment")
-    parser.add_argument("--hypes", nargs="*", default=["lstm_rezoom"], metavar="'NAME [KEY=VALUE]'")
+    parser.add_argument("--hypes", nargs="*", default=["lstm_rezoom"])
     parser.add_argument("--minutes", nargs="+", type=float, default=[5])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("--out", type=Path, default=Path("output/benchmark"))
@@ -133,7 +134,8 @@ def main() -> None:
         rows.append(row | json.loads(output_of(sys.executable, options.scorer, *files)))
         with results.open("a") as file:
             print(json.dumps(rows[-1]), file=file)
-    summarise(rows, options.out / "accuracy_against_time.png")
+    asked = [row for row in rows if row["model"] in (*options.hypes, PEER)]
+    summarise(asked, options.out / "accuracy_against_time.png")
 
 
 if __name__ == "__main__":

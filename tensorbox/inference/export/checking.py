@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from tensorbox import boxes as geometry
-from tensorbox.annotations import read_dataset, split_of
+from tensorbox.annotations import Problem, read_dataset, split_of
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import Hypes
@@ -50,13 +50,14 @@ def sample_images(hypes: Hypes, given: Path | None, most: int, needed: bool) -> 
 
 def _image_paths(source: Path) -> list[Path]:
     """The training split of a data set, or else all the images in a folder."""
-    try:
-        dataset = read_dataset(source, [])
-    except TensorBoxError:
-        if source.is_dir() and (paths := find_images(source)):
-            return paths
-        raise
-    return [each.path for each in (split_of(dataset, "train") or dataset).annotations]
+    problems: list[Problem] = []
+    dataset = read_dataset(source, problems)
+    paths = [each.path for each in (split_of(dataset, "train") or dataset).annotations]
+    if not paths and source.is_dir():
+        paths = find_images(source)
+    if not paths and problems:
+        raise TensorBoxError(str(problems[0]))
+    return paths
 
 
 def check(export: Engine, checkpoint: Engine, images: Sequence[np.ndarray], lossy: bool) -> str:

@@ -1,0 +1,33 @@
+import json
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+STORED = ROOT / "tests/releases/format_1"
+
+
+def test_the_table_gives_the_mean_over_seeds(tmp_path, capsys):
+    summarise = runpy.run_path(str(ROOT / "utils/benchmark.py"))["summarise"]
+    run = {"set": "cells", "model": "lstm", "minutes": 5.0, "seconds": 300, "peak_gb": 1}
+    rows = [run | {"AP50": 0.8, "AP": 0.4}, run | {"AP50": 0.9, "AP": 0.6}]
+    summarise([*rows, run | {"minutes": 2.0, "AP50": 0.5, "AP": 0.25}], tmp_path / "plot.png")
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "| cells | lstm | 2 | 1 | 0.5 | 0.25 | 300 | 1 |",
+        "| cells | lstm | 5 | 2 | 0.85 | 0.5 | 300 | 1 |",
+    ]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_prediction_is_timed_for_each_model_and_a_broken_one_ends_it(tmp_path):
+    images = [{"file_name": str(path)} for path in STORED.glob("squares/*.png")]
+    (tmp_path / "val.json").write_text(json.dumps({"images": images}))
+    command = [sys.executable, ROOT / "utils/time_prediction.py", tmp_path / "val.json"]
+    models = [STORED / "model.onnx", STORED / "model.tflite"]
+    done = subprocess.run([*command, *models], capture_output=True, text=True, timeout=120)
+    assert re.findall(r"\d ms  (.*)", done.stdout) == list(map(str, models))
+
+    done = subprocess.run([*command, "gone.onnx"], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and "gone.onnx gave no answer" in done.stderr
