@@ -212,11 +212,11 @@ def write(dataset: Dataset, out: Path) -> None:
         writer = csv.DictWriter(file, header, extrasaction="ignore")
         writer.writeheader()
         for annotation in images:
-            image = {"filename": _as_text(relative_name(annotation.path, folder))}
+            image = {"filename": as_text(relative_name(annotation.path, folder))}
             size = dict(zip(("width", "height"), size_of(annotation) or (), strict=False))
             boxes = [
                 {
-                    "class": "" if box.label == ANY_CLASS else _as_text(dataset.classes[box.label]),
+                    "class": "" if box.label == ANY_CLASS else as_text(dataset.classes[box.label]),
                     "score": box.score,
                     "ignore": int(box.ignore),
                     **dict(zip(_LAYOUTS[0], box.corners, strict=True)),
@@ -228,5 +228,6 @@ def write(dataset: Dataset, out: Path) -> None:
             )
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell

@@ -82,19 +82,15 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _hypes(name: str, options: argparse.Namespace) -> "Hypes":
-    from tensorbox.annotations import absolute_path
-    from tensorbox.hypes import load_hypes, updated
+    from tensorbox.hypes import load_hypes
     from tensorbox.hypes.loading import parse_assignments
 
     if not options.path:
         raise TensorBoxError("PATH is empty. Give a label file or a data set's folder.")
-    overrides = parse_assignments(options.set)
-    hypes = load_hypes(name, overrides)
-    test = options.test_boxes or overrides.get("data.test_idl", "")
-    own = hypes.data.train_idl or options.path
-    if not test and absolute_path(own) == absolute_path(options.path):
-        test = hypes.data.test_idl  # it is left out where it belongs to another training set
-    return updated(hypes, {"data.train_idl": options.path, "data.test_idl": test})
+    overrides = parse_assignments(options.set) | {"data.train_idl": options.path}
+    if options.test_boxes:
+        overrides["data.test_idl"] = options.test_boxes
+    return load_hypes(name, overrides)
 
 
 def _problem_lines(problems: Sequence["Problem"], most: int | None) -> Iterator[str]:

@@ -17,7 +17,7 @@ from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import table_summary
 from tensorbox.evaluation.truth import read_truth, truth_for
 from tensorbox.folders import expanded
-from tensorbox.inference import Detector
+from tensorbox.inference.detector import Detector, hypes_of
 from tensorbox.inference.engines import format_of
 from tensorbox.runs import Checkpoint
 
@@ -89,8 +89,9 @@ def evaluate(
         raise TensorBoxError("--show_suppressed needs a checkpoint, and no --tile. Leave it out.")
     if out is None and not is_export:
         outputs = Outputs.beside(Checkpoint(source), truth.source, expname, iou_threshold)
-        if not detector._hypes.keep_shape and not tile:
-            size = detector._hypes.image_width, detector._hypes.image_height
+        hypes = hypes_of(detector)
+        if not hypes.keep_shape and not tile:
+            size = hypes.image_width, hypes.image_height
     else:
         outputs = _outputs(out, source, truth, expname, iou_threshold)
     outputs.prepare(truth)

@@ -19,7 +19,7 @@ from tensorbox.feed.holdout import is_held_out
 from tensorbox.folders import expanded
 from tensorbox.hypes.settings import Data
 from tensorbox.images import read_image, read_size
-from tensorbox.inference import Detector
+from tensorbox.inference.detector import Detector, hypes_of
 
 
 def read_truth(path: str | Path) -> Dataset:
@@ -34,7 +34,7 @@ def read_truth(path: str | Path) -> Dataset:
 
 def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
     """`truth`, or else the run's own test set, with the detector's classes and readable images."""
-    data = detector._hypes.data
+    data = hypes_of(detector).data
     truth = truth or _own_test_set(data, detector.source)
     if not is_held_out(truth):  # which was recorded under the new names
         truth = renamed_where_present(truth, data.rename)

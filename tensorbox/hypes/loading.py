@@ -35,7 +35,8 @@ def load_hypes(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
     recipe = overrides.get("recipe", values.get("recipe", "classic"))
     if recipe == "classic":
         values = _without_unknown(modernised(values), where)
-    _refuse_unknown(values, where)
+    is_of_run = values.get("format_version") is not None
+    _refuse_unknown(values, where, " If a newer TensorBox wrote it, upgrade." * is_of_run)
 
     defaults = TUNED_DEFAULTS if recipe == "tuned" else {}
     return _validated(_layered(defaults, values, overrides), where, overrides)
@@ -170,10 +171,10 @@ def _unknown_key(key: str) -> str:
     return f"unknown key '{key}'.{hint or ' docs/hypes.md lists the keys.'}"
 
 
-def _refuse_unknown(values: Mapping[str, Any], where: str) -> None:
+def _refuse_unknown(values: Mapping[str, Any], where: str, advice: str = "") -> None:
     for key in values:
         if key not in _DEFAULTS:
-            raise TensorBoxError(f"{where}: {_unknown_key(key)}")
+            raise TensorBoxError(f"{where}: {_unknown_key(key)}{advice}")
 
 
 def _without_unknown(values: Mapping[str, Any], where: str) -> dict[str, Any]:

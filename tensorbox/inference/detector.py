@@ -119,3 +119,8 @@ class Detector:
         if topic not in self._warned:
             self._warned.add(topic)
             warn(line)
+
+
+def hypes_of(detector: Detector) -> Hypes:
+    """For this package. As a member, it would make the layout of `Hypes` public."""
+    return detector._hypes

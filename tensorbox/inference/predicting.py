@@ -15,6 +15,7 @@ import numpy as np
 
 from tensorbox import console
 from tensorbox.annotations import Annotation, Dataset, write_dataset
+from tensorbox.annotations.csv_table import as_text
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.locating import relative_name
 from tensorbox.annotations.own_outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS
@@ -85,7 +86,7 @@ class Job:
                     seen["image" if frame is None else "frame"] += 1
                     totals.update(found.counts)
                     table.writerows(
-                        [_as_text(name), frame, _as_text(label), number]
+                        [as_text(name), frame, as_text(label), number]
                         for label, number in found.counts.items()
                     )
             except KeyboardInterrupt:
@@ -175,11 +176,6 @@ def rects_of(found: Detections) -> list[dict[str, Any]]:
         {"x1": x1, "y1": y1, "x2": x2, "y2": y2, "score": round(score, 6), "label": name}
         for (x1, y1, x2, y2), score, name in rows
     ]
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.holdout import HELD_OUT_FILE
 from tensorbox.folders import expanded
-from tensorbox.hypes import Hypes, load_hypes
+from tensorbox.hypes import Hypes, load_hypes, updated
 from tensorbox.hypes.loading import derived_keys, given_values
 
 HYPES_FILE = "hypes.json"
@@ -82,7 +82,7 @@ def candidates(weights: str | Path) -> list[Checkpoint]:
     raise TensorBoxError(f"{weights}: no such run folder or checkpoint. {cure}")
 
 
-def read_run_hypes(folder: Path, overrides: dict[str, object] | None = None) -> Hypes:
+def read_run_hypes(folder: Path) -> Hypes:
     if not (folder / HYPES_FILE).is_file():
         raise TensorBoxError(
             f"{folder}: has no {HYPES_FILE}, which says what network its checkpoints belong to. "
@@ -90,11 +90,8 @@ def read_run_hypes(folder: Path, overrides: dict[str, object] | None = None) -> 
         )
     hypes, held_out = load_hypes(folder / HYPES_FILE), folder.absolute() / HELD_OUT_FILE
     if Path(hypes.data.test_idl).name == HELD_OUT_FILE and held_out.is_file():
-        overrides = {
-            "data.test_idl": str(held_out),
-            **(overrides or {}),
-        }  # the folder may have moved
-    return load_hypes(folder / HYPES_FILE, overrides) if overrides else hypes
+        return updated(hypes, {"data.test_idl": str(held_out)})  # the folder may have moved
+    return hypes
 
 
 def checkpoint_hypes(folder: Path, given: Path | None) -> Hypes:

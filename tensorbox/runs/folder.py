@@ -24,7 +24,7 @@ _BUSY_TRIES = 10
 def create(logdir: Path, name: str) -> Path:
     """A new folder named after the experiment and the minute, numbered if that is taken."""
     stem = f"{Path(name).name or 'run'}_{datetime.now():%Y_%m_%d_%H.%M}"
-    with writing(logdir):
+    with write_errors_explained(logdir):
         logdir.mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             folder = logdir / (stem if number == 1 else f"{stem}_{number}")
@@ -40,7 +40,7 @@ def create(logdir: Path, name: str) -> Path:
 def held(folder: Path) -> Iterator[None]:
     """Keep other processes from writing the folder. The system lets go if this one is killed."""
     lock = FileLock(folder / _LOCK_FILE)
-    with writing(folder):
+    with write_errors_explained(folder):
         try:
             lock.acquire(timeout=1)  # `is_running` takes it for a moment
         except Timeout:
@@ -66,8 +66,7 @@ def is_running(folder: Path) -> bool:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[None]:
-    """Explain a failure to write."""
+def write_errors_explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -89,7 +88,7 @@ def add_checkpoint(checkpoint: Checkpoint, write: Callable[[Path], None]) -> Non
     """Let `write` make a checkpoint at a prefix, so that it appears whole or not at all."""
     folder = checkpoint.folder
     staged = Checkpoint(folder / _STAGING / checkpoint.prefix.name)
-    with writing(folder):
+    with write_errors_explained(folder):
         shutil.rmtree(staged.folder, ignore_errors=True)
         staged.folder.mkdir()
         try:
@@ -109,20 +108,20 @@ def prune(folder: Path, keep: int | None, best_step: int | None) -> None:
     for checkpoint in list_checkpoints(folder)[:-keep] if keep else []:
         if checkpoint.step != best_step:
             # Windows refuses while another process reads it. That must not end the run.
-            with writing(folder), suppress(PermissionError):
+            with write_errors_explained(folder), suppress(PermissionError):
                 for path in checkpoint.files:
                     path.unlink(missing_ok=True)
 
 
 def set_aside(checkpoint: Checkpoint) -> None:
-    with writing(checkpoint.folder):
+    with write_errors_explained(checkpoint.folder):
         for path in checkpoint.files:
             path.replace(f"{path}.damaged")
 
 
 def _write_text(path: Path, text: str) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    with writing(path.parent):
+    with write_errors_explained(path.parent):
         partial.write_text(text + "\n", encoding="utf-8")
         _flush_to_disk(partial)
         for _ in range(_BUSY_TRIES):

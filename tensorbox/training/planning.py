@@ -82,7 +82,7 @@ def _resumed_hypes(folder: Path, overrides: dict[str, Any]) -> Hypes:
     elif "data.train_idl" in overrides and not Path(stored.test_idl).exists():
         beside = absolute_path(overrides["data.train_idl"]).parent / Path(stored.test_idl).name
         moved["data.test_idl"] = str(beside)
-    resumed = read_run_hypes(folder, moved | overrides)
+    resumed = load_hypes(all_values(hypes) | moved, overrides)
     _refuse_another_model(hypes, resumed)
     return resumed
 

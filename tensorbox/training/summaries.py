@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from tensorbox.runs.folder import writing
+from tensorbox.runs.folder import write_errors_explained
 from tensorbox.runs.state import State
 from tensorbox.runs.tensors import as_os_error
 from tensorbox.runtime import tf
@@ -102,7 +102,7 @@ class Summaries:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with writing(self._folder):
+        with write_errors_explained(self._folder):
             try:
                 yield
             except tf.errors.OpError as error:

@@ -36,9 +36,10 @@ def test_its_run_resumes_with_what_it_had_learned(stored):
     assert last["step"] == 205 and last["test/AP50"] > 0.95
 
 
-def test_a_newer_format_asks_for_an_upgrade(stored):
+@pytest.mark.parametrize("version", [FORMAT_VERSION, FORMAT_VERSION + 1])
+def test_a_run_from_a_later_release_asks_for_an_upgrade(stored, version):
     path = stored / "run/hypes.json"
-    newer = {"format_version": FORMAT_VERSION + 1, "a_key_to_come": 1}
+    newer = {"format_version": version, "a_key_to_come": 1}
     path.write_text(json.dumps(json.loads(path.read_text()) | newer))
-    with pytest.raises(tensorbox.TensorBoxError, match=r"hypes\.json.*Upgrade TensorBox"):
+    with pytest.raises(tensorbox.TensorBoxError, match=r"hypes\.json.*newer TensorBox.*[Uu]pgrade"):
         tensorbox.Detector.load(stored / "run")
