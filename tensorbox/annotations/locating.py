@@ -4,11 +4,12 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from tensorbox.annotations.own_outputs import is_drawing
+from tensorbox.annotations.own_outputs import holds_drawings
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.splits import split_named
 from tensorbox.folders import expanded, walk_files
@@ -111,8 +112,10 @@ class ImageFinder:
     def _index(self, root: Path) -> dict[str, list[Path]]:
         if root not in self._indexes:
             index = self._indexes[root] = defaultdict(list)
+            drawn = cache(holds_drawings)
             for path in islice(walk_files(root, _SEARCH_DEPTH), _SEARCH_FILES):
-                if (suffix := path.suffix.lower()) in IMAGE_SUFFIXES or not suffix:
+                suffix = path.suffix.lower()
+                if (suffix in IMAGE_SUFFIXES or not suffix) and not drawn(path.parent):
                     index[stem_of(path.name)].append(path)
         return self._indexes[root]
 
@@ -127,7 +130,6 @@ def _image_folders(folder: Path) -> list[Path]:
 def _best(found: list[Path], parts: list[str], folder: Path, split: str | None) -> Path:
     def fit(path: Path) -> tuple[int, ...]:
         return (
-            not is_drawing(path),
             shared_tail(parts, path),
             split is not None and split == split_named(path.parts[-4:-1]),
             path.parent == folder or path.parent.name == folder.name,

@@ -33,11 +33,11 @@ def by_authorship(folder: Path, files: Iterable[Path]) -> tuple[list[Path], list
     return users, drafts, results
 
 
-def is_drawing(image: Path) -> bool:
-    """Whether it is a copy with boxes on it, from `predict` or `evaluate`."""
-    homes = [folder.parent for folder in image.parents if folder.name == DRAWN]
-    if _is_run(image.parent.parent):
-        homes.append(image.parent)
+def holds_drawings(folder: Path) -> bool:
+    """Whether its images are copies with boxes on them, from `predict` or `evaluate`."""
+    homes = [each.parent for each in (folder, *folder.parents) if each.name == DRAWN]
+    if _is_run(folder.parent):
+        homes.append(folder)
     return any((home / PREDICTIONS).is_file() for home in homes)
 
 

@@ -17,7 +17,7 @@ BOX_LIMIT = 300
 FALLBACK_THRESHOLD = 0.5  # where no prediction is right, so that no threshold is best
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Figures:
     """The scores of one class, or of all. Shares run from 0 to 1."""
 
@@ -45,7 +45,7 @@ class Figures:
     """Labelled objects, without ignore regions."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Scores(Figures):
     """The scores of a test set. AP is the mean over classes; the rest pools their boxes."""
 
@@ -53,7 +53,8 @@ class Scores(Figures):
     iou_threshold: float
     """The IoU that makes a match, for all but AP."""
     min_conf: float
-    """The lowest score that is counted for `count_error`: `threshold`, unless another was given."""
+    """The lowest score that `count_error` counts. By default the model's own threshold, or for
+    saved predictions `threshold`."""
     classes: dict[str, Figures]
     """The figures of each class that has objects, at that class's own best threshold."""
 

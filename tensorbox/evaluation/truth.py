@@ -15,7 +15,7 @@ from tensorbox.annotations import (
 from tensorbox.annotations.problems import refuse_lost_boxes
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.feed.holdout import is_held_out
+from tensorbox.feed.holdout import found_among, is_held_out
 from tensorbox.folders import expanded
 from tensorbox.hypes.settings import Data
 from tensorbox.images import read_image, read_size
@@ -52,6 +52,9 @@ def _own_test_set(data: Data, model: Path) -> Dataset:
     truth = read_truth(named) if named else None
     if truth is None or not (data.test_idl or split_of(truth, "test")):
         raise TensorBoxError(f"{model} does not record a test set. {cure}")
+    lost = is_held_out(truth) and not all(each.path.is_file() for each in truth.annotations)
+    if lost and expanded(data.train_idl).exists():  # the run has moved away from its data
+        return found_among(read_dataset(data.train_idl), truth)
     return truth
 
 

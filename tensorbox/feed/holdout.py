@@ -63,6 +63,13 @@ def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Datase
     return without(dataset, {a.path for a in test}), replace(recorded, annotations=tuple(test))
 
 
+def found_among(dataset: Dataset, recorded: Dataset) -> Dataset:
+    """The recorded images with their recorded boxes, at the places that `dataset` gives them."""
+    pairs = zip(recorded.annotations, hold_out_again(dataset, recorded)[1].annotations, strict=True)
+    moved = tuple(replace(old, path=new.path, size=new.size) for old, new in pairs)
+    return replace(recorded, annotations=moved)
+
+
 def _moved(old: Path, namesakes: Sequence[Annotation]) -> Annotation | None:
     """The image whose path ends most like `old`, unless `old` is plainly another picture."""
 

@@ -12,12 +12,13 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.folders import expanded
 from tensorbox.hypes.legacy import modernised
-from tensorbox.hypes.settings import TUNED_DEFAULTS, Hypes, Section
+from tensorbox.hypes.settings import TUNED_DEFAULTS, UNUSED_KEYS, Hypes, Section
 
 DEFAULT_HYPES = "lstm_rezoom"  # of `train` and `check`
 FORMAT_VERSION = 1  # of run folders and exports
 LENGTH_KEYS = ("solver.max_iter", "solver.max_epochs", "solver.max_minutes")
 
+_SEE_KEYS = " docs/hypes.md in the TensorBox repository lists the keys."
 _SECTIONS = [name for name, value in Hypes() if isinstance(value, Section)]
 
 
@@ -39,7 +40,10 @@ def load_hypes(source: str | Path | Mapping[str, Any], overrides: Mapping[str, A
     _refuse_unknown(values, where, " If a newer TensorBox wrote it, upgrade." * is_of_run)
 
     defaults = TUNED_DEFAULTS if recipe == "tuned" else {}
-    return _validated(_layered(defaults, values, overrides), where, overrides)
+    hypes = _validated(_layered(defaults, values, overrides), where, overrides)
+    for key in sorted(UNUSED_KEYS[hypes.recipe] & overrides.keys()):
+        warn(f"--set {key} has no effect: the {hypes.recipe} recipe does not use it.")
+    return hypes
 
 
 def updated(hypes: Hypes, changes: Mapping[str, Any]) -> Hypes:
@@ -165,10 +169,10 @@ def _layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 def _unknown_key(key: str) -> str:
     if key in _SECTIONS:
-        return f"'{key}' must be an object of keys, as in docs/hypes.md."
+        return f"'{key}' must be an object of keys, as in TensorBox's docs/hypes.md."
     same_leaf = [known for known in _DEFAULTS if known.split(".")[-1] == key.split(".")[-1]]
     hint = f" Did you mean '{same_leaf[0]}'?" if same_leaf else did_you_mean(key, _DEFAULTS)
-    return f"unknown key '{key}'.{hint or ' docs/hypes.md lists the keys.'}"
+    return f"unknown key '{key}'.{hint or _SEE_KEYS}"
 
 
 def _refuse_unknown(values: Mapping[str, Any], where: str, advice: str = "") -> None:

@@ -198,8 +198,8 @@ class Solver(Section):
     """LARC's trust coefficient."""
     replica_rate_power: Share = 0.5
     """With n replicas the learning rate is multiplied by n to this power: 1 is linear scaling."""
-    worker_wait: PositiveFloat = 120
-    """Seconds to wait for the other workers to arrive."""
+    wait_seconds: PositiveFloat = 120
+    """How long to wait for the other workers to arrive."""
 
 
 class Hypes(Section):
@@ -329,6 +329,17 @@ class Hypes(Section):
             vars(self)["num_classes"] = len(self.data.classes) + 1
         return self
 
+
+UNUSED_KEYS = {
+    "classic": {"box_prior", "solver.class_weights"},
+    "tuned": {
+        "avg_pool_size",
+        "deconv",
+        "rezoom_change_loss",
+        "rezoom_conf_scale",
+        "solver.hungarian_iou",
+    },
+}
 
 TUNED_DEFAULTS: dict[str, Any] = {
     "derive_settings": True,

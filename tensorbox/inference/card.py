@@ -53,7 +53,7 @@ def damaged(export: Path, cause: object) -> TensorBoxError:
     cause = str(cause).strip().partition("\n")[0].rstrip(".")[:200]
     return TensorBoxError(
         f"{export} is damaged, or is not a TensorBox export ({cause}). "
-        "Write it again with `tensorbox export`."
+        "Write it again with `tensorbox export`, or upgrade if a newer TensorBox wrote it."
     )
 
 

@@ -107,9 +107,10 @@ def prune(folder: Path, keep: int | None, best_step: int | None) -> None:
     """Delete all checkpoints but the last `keep` and the best."""
     for checkpoint in list_checkpoints(folder)[:-keep] if keep else []:
         if checkpoint.step != best_step:
-            # Windows refuses while another process reads it. That must not end the run.
+            # Windows refuses while another process reads it. The index goes last, so that the
+            # next call finds what is left.
             with write_errors_explained(folder), suppress(PermissionError):
-                for path in checkpoint.files:
+                for path in reversed(checkpoint.files):
                     path.unlink(missing_ok=True)
 
 

@@ -61,9 +61,9 @@ def carry_out(request: Request) -> Path | None:
     hypes = requested_hypes(request)
     if hypes.solver.gpu != "":
         use_gpus(hypes.solver.gpu)
-    task = find_task(request.logdir, hypes.solver.worker_wait)
+    task = find_task(request.logdir, hypes.solver.wait_seconds)
     if task.evaluator:
-        return _follow(request, hypes.solver.worker_wait)
+        return _follow(request, hypes.solver.wait_seconds)
     if request.workers > 1 and task.addresses:
         raise TensorBoxError("a launcher has already started the workers. Leave out --workers.")
 

@@ -77,7 +77,7 @@ def joined(task: Task, solver: Solver) -> Iterator[Cluster]:
         yield Cluster(tf.distribute.MirroredStrategy(devices) if several else None)
         return
 
-    meet(task, solver.worker_wait)
+    meet(task, solver.wait_seconds)
     strategy = _multi_worker_strategy(task)
     with Watchdog(task) as watchdog:
         try:
@@ -111,7 +111,10 @@ def _multi_worker_strategy(task: Task) -> tf.distribute.Strategy:
 def _set_up_gpus(task: Task, solver: Solver) -> None:
     gpus = tf.config.list_physical_devices("GPU")
     if not gpus and str(solver.gpu) not in ("", "-1"):
-        warn(f"--gpu is {solver.gpu}, but TensorFlow finds no GPU. See docs/scaling.md.")
+        warn(
+            f"--gpu is {solver.gpu}, but TensorFlow finds no GPU. On Linux, it needs NVIDIA's "
+            'driver and: pip install "tensorflow[and-cuda]"'
+        )
     with suppress(RuntimeError):  # TensorFlow is already running, in a notebook for one
         if gpus and task.addresses and ("," not in str(solver.gpu) or len(task.neighbours) > 1):
             gpus = [gpus[task.neighbours.index(task.index) % len(gpus)]]

@@ -106,9 +106,10 @@ def _default_source(overrides: Mapping[str, Any]) -> str | dict[str, Any]:
     if folder is None or not (folder / HYPES_FILE).is_file():
         return DEFAULT_HYPES
     old = read_run_hypes(folder)
-    stale = set()
+    stale = {"solver.gpu"}
     if "data.train_idl" in overrides:
-        stale = {"data.classes", "data.rename"} | (derived_keys() if old.derive_settings else set())
+        stale |= {"data.classes", "data.rename", "data.truncate_data"}
+        stale |= derived_keys() if old.derive_settings else set()
     return {key: value for key, value in all_values(old).items() if key not in stale}
 
 

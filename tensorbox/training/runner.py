@@ -9,6 +9,7 @@ from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.feed.holdout import HELD_OUT_FILE
 from tensorbox.folders import expanded
 from tensorbox.hypes import updated
+from tensorbox.hypes.loading import LENGTH_KEYS
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs import list_checkpoints
 from tensorbox.runs.restore import assign_all
@@ -41,7 +42,8 @@ def start_run(plan: Plan, cluster: Cluster, request: Request) -> Path | None:
         say("\n".join([*plan.choices, *choices]))
     if hypes.solver.max_iter is not None and hypes.solver.max_iter <= state.step:
         say(f"max_iter is not past step {state.step}, so it counts {hypes.solver.max_iter} more.")
-        hypes = updated(hypes, {"solver.max_iter": state.step + hypes.solver.max_iter})
+        lengths = dict(zip(LENGTH_KEYS, run_length(hypes.solver), strict=True))
+        hypes = updated(hypes, lengths | {"solver.max_iter": state.step + hypes.solver.max_iter})
     if not cluster.is_chief:
         _train(plan._replace(hypes=hypes), learner, state, None, request)
         return None
@@ -85,7 +87,10 @@ def _restore(plan: Plan, learner: Learner, folder: Path) -> State:
         say("This run stopped before its first checkpoint, so it starts again.")
         return initialise(learner)
     contents = read_first_whole(checkpoints)
-    assign_all(learner.variables(), contents.tensors.get, contents.checkpoint)
+    assign_all(learner.network.named_variables(), contents.tensors.get, contents.checkpoint)
+    learner.averages.restart()  # a changed solver may have averages or slots that were not saved
+    saved = {name: each for name, each in learner.variables().items() if name in contents.tensors}
+    assign_all(saved, contents.tensors.get, contents.checkpoint)
     if learner.cluster.is_chief:
         for damaged in checkpoints[: checkpoints.index(contents.checkpoint)]:
             run_folder.set_aside(damaged)

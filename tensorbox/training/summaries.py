@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from tensorbox.runs.tensors import as_os_error
 from tensorbox.runtime import tf
 
 _METRICS, _EVENTS = "metrics.jsonl", "events.out.tfevents."
+_LOG = re.compile(rf"{re.escape(_METRICS)}|{re.escape(_EVENTS)}\d+\.\d+")
 _SMOOTHED = ("accuracy", "confidences_loss", "regression_loss")
 _SMOOTHING = 0.95
 
@@ -96,9 +98,7 @@ class Summaries:
             self._events.flush()
 
     def _logs(self) -> list[Path]:
-        return [
-            path for path in self._folder.iterdir() if path.name.startswith((_METRICS, _EVENTS))
-        ]
+        return [path for path in self._folder.iterdir() if _LOG.fullmatch(path.name)]
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

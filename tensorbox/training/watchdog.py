@@ -37,7 +37,7 @@ def meet(task: Task, patience: float) -> None:
     if missing is not None:
         raise TensorBoxError(
             f"worker {missing} ({task.addresses[missing]}) did not arrive within {patience:g} s. "
-            "Check that all workers started and can be reached, or raise solver.worker_wait."
+            "Check that all workers started and can be reached, or raise solver.wait_seconds."
         )
 
 

@@ -170,3 +170,11 @@ def test_a_missing_file_gets_one_message_and_no_output(capsys):
     output, errors = capsys.readouterr()
     assert output == "" and len(errors.splitlines()) == 1 and "absent.json" in errors
     assert list(Path().iterdir()) == []
+
+
+def test_it_checks_the_test_set_that_train_would_take_from_the_hypes(capsys):
+    data = {"train_idl": "another/set.json", "test_idl": "gone/val.json"}
+    Path("hypes.json").write_text(json.dumps({"recipe": "tuned", "data": data}))
+    for words in (["check", clean_set()], ["train", "--train_boxes", clean_set()]):
+        assert main([*words, "--hypes", "hypes.json"]) == 1
+        assert "val.json" in "".join(capsys.readouterr())

@@ -103,3 +103,10 @@ def test_network_size():
     assert network_size(hypes, (1000, 4000)) == (100, 400)
     assert network_size(hypes, (1, 4000)) == (1, 400)
     assert network_size(load_hypes("classic/lstm"), (1000, 4000)) == (640, 480)
+
+
+def test_setting_a_key_of_the_other_recipe_earns_a_warning(capsys):
+    load_hypes("classic/lstm", {"deconv": True})
+    assert capsys.readouterr().err == ""
+    load_hypes("lstm", {"deconv": True})
+    assert "deconv has no effect: the tuned recipe" in capsys.readouterr().err

@@ -13,11 +13,30 @@ from pathlib import Path
 
 import tensorbox
 from tensorbox.cli import main
-from tensorbox.hypes import FORMAT_VERSION
+from tensorbox.hypes import FORMAT_VERSION, load_hypes
+from tensorbox.model.network import Network
 
 HERE = Path(__file__).parent
 EXPORTS = {"savedmodel": "saved_model", "onnx": "model.onnx", "litert": "model.tflite"}
-KEYS = {"grid_levels": 2, "logging.keep_checkpoints": 1, "solver.class_weights": {"blue": 2}}
+KEYS = {
+    "grid_levels": 2,
+    "pyramid_levels": 2,
+    "logging.keep_checkpoints": 1,
+    "solver.class_weights": {"blue": 2},
+}
+FULL_SIZE = [  # too large to store whole
+    {"slim_basename": "resnet18", "slim_top_lname": "layer4.1"},
+    {"slim_basename": "resnet50", "slim_top_lname": "layer4.2", "use_lstm": False, "rnn_len": 1},
+]
+
+
+def store_variables(out):
+    networks = []
+    for keys in FULL_SIZE:
+        variables = Network(load_hypes(out / "run/hypes.json", keys)).named_variables()
+        shapes = {name: list(each.shape) for name, each in variables.items()}
+        networks.append({"keys": keys, "shapes": shapes})
+    (out / "variables.json").write_text(json.dumps(networks) + "\n")
 
 
 def store(out):
@@ -47,6 +66,7 @@ def store(out):
     expected = {"boxes": found.boxes.tolist(), "scores": found.scores.tolist()}
     expected |= {"names": list(found.names), "threshold": detector.threshold}
     (out / "expected.json").write_text(json.dumps(expected) + "\n")
+    store_variables(out)
 
 
 if __name__ == "__main__":

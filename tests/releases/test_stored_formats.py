@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import tensorbox
-from tensorbox.hypes import FORMAT_VERSION
+from tensorbox.hypes import FORMAT_VERSION, load_hypes
+from tensorbox.model.network import Network
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -25,6 +26,14 @@ def test_it_finds_the_boxes_that_it_found_then(stored, name):
     assert sorted(found.names) == ["blue", "red"] and list(found.names) == expected["names"]
     np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.05)
     np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-3)
+
+
+def test_its_full_size_checkpoints_would_still_fit(stored):
+    networks = json.loads((stored / "variables.json").read_text())
+    assert networks
+    for then in networks:
+        now = Network(load_hypes(stored / "run/hypes.json", then["keys"])).named_variables()
+        assert {name: list(each.shape) for name, each in now.items()} == then["shapes"]
 
 
 @pytest.mark.slow

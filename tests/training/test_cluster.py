@@ -149,7 +149,7 @@ def test_when_a_worker_dies_the_others_end_and_one_resumes(tiny, tmp_path):
 @pytest.mark.slow
 def test_a_worker_that_never_arrives(tiny, tmp_path):
     environment = os.environ | {"TF_CONFIG": tf_config({"worker": loopback(2)}, "worker")}
-    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--set", "solver.worker_wait=2"]
+    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--set", "solver.wait_seconds=2"]
     process = tiny.start(*words, env=environment)
     assert "did not arrive within 2 s" in process.communicate(timeout=120)[0]
     assert process.returncode == 1

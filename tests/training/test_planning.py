@@ -1,5 +1,7 @@
 import json
+import os
 
+import pytest
 from PIL import Image
 
 from tensorbox.feed.splits import load_splits
@@ -7,6 +9,7 @@ from tensorbox.training.planning import plan_run, requested_hypes
 from tensorbox.training.request import Request
 
 
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege on Windows")
 def test_linked_label_files_are_recorded_and_resumed_as_links(tmp_path):
     root = tmp_path.resolve()
     for folder in ("set", "store", "run"):
@@ -30,3 +33,12 @@ def test_linked_label_files_are_recorded_and_resumed_as_links(tmp_path):
     (root / "set").rename(root / "moved")
     resumed = requested_hypes(request(root / "run", train_boxes=root / "moved/train.json"))
     assert load_splits(resumed).test.annotations[0].path == root / "moved/val.png"
+
+
+def test_fine_tuning_leaves_the_old_runs_gpu_and_shortened_data_behind(tmp_path):
+    old = {"recipe": "tuned", "lstm_size": 7, "data": {"truncate_data": True}, "solver": {"gpu": 3}}
+    (tmp_path / "hypes.json").write_text(json.dumps(old))
+    (tmp_path / "save.ckpt-1.index").touch()
+    paths = {"weights": tmp_path, "train_boxes": "new.json", "logdir": tmp_path}
+    hypes = requested_hypes(Request.of(None, hypes=None, resume=None, **paths))
+    assert (hypes.lstm_size, hypes.solver.gpu, hypes.data.truncate_data) == (7, "", False)

@@ -9,10 +9,12 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import tensorbox
+from tensorbox.annotations import read_dataset
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs import is_running, list_checkpoints
+from tensorbox.runs.tensors import AVERAGE
 from tensorbox.training import recorder
 from tensorbox.training.step import Learner
 from tensorbox.training.validation import Validator
@@ -82,6 +84,41 @@ def test_an_early_stop_is_extended_after_the_run_and_its_data_have_moved(tiny, t
     assert "Train: 4 images" in capsys.readouterr().out
     assert [each.step for each in list_checkpoints(run)] == [stopped.step + 4]
     assert tensorbox.evaluate(run.rename(tmp_path / "renamed"), out=tmp_path / "out").images == 2
+
+
+@pytest.mark.slow
+def test_a_run_moved_away_from_its_data_is_not_scored_on_its_own_drawings(tiny, tmp_path):
+    boxes = tiny.write_squares(tmp_path / "data")
+    run = tiny.train(tmp_path / "runs", {"data.holdout": 0.3}, train_boxes=boxes, test_boxes="")
+    before = tensorbox.evaluate(run, out=run / "scores")
+    shutil.copytree(run / "scores", run / "more scores")
+    (far := tmp_path / "far/far/far/far/away").mkdir(parents=True)
+    run = run.rename(far / "run")
+    assert tensorbox.evaluate(run, out=tmp_path / "out") == before
+    scored = read_dataset(tmp_path / "out/predictions.json").annotations
+    assert [each.path.parent for each in scored] == [boxes.parent] * 2
+
+
+@pytest.mark.slow
+def test_a_resume_may_change_the_solver_and_leaves_the_users_files(tiny, tmp_path):
+    run = tiny.train(tmp_path, {"solver.average_decay": 0}, max_iter=5)
+    learned = tiny.contents(run).tensors
+    copies = [shutil.copy(log, f"{log}.bak") for log in list(run.glob("[me][ev][te]*"))]
+    keys = {"solver.opt": "RMS", "solver.average_decay": 0.9, "solver.learning_rate": 1e-20}
+    tensorbox.train(resume=run, max_iter=6, overrides=keys)
+    after, name = tiny.contents(run), "decoder/head/boxes/weights"
+    assert after.state.step == 6 and f"{name}/RMSProp" in after.tensors
+    np.testing.assert_allclose(after.tensors[name + AVERAGE], learned[name], rtol=1e-5)
+    assert len(copies) == 2 and all(map(os.path.exists, copies))
+
+
+@pytest.mark.slow
+def test_more_steps_from_given_weights_keep_the_time_budget(tiny, finished_run, tmp_path):
+    keys = {"solver.keep_step": True}
+    run = tiny.train(tmp_path, keys, weights=finished_run, max_iter=3, max_minutes=9)
+    solver = load_hypes(run / "hypes.json").solver
+    assert (solver.max_iter, solver.max_minutes) == (tiny.contents(run).state.step, 9)
+    assert solver.max_iter > 3
 
 
 @pytest.mark.parametrize("change", [{"image_scale": 2}, {"data.classes": ["x", "y"]}])

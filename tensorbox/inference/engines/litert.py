@@ -20,7 +20,7 @@ class LiteRTEngine:
         runtime = import_extra("ai_edge_litert.interpreter", "litert")
         try:
             with zipfile.ZipFile(path) as attached:
-                text = attached.read(CARD_NAME)
+                card = Card.from_json(attached.read(CARD_NAME), path)
             interpreter = runtime.Interpreter(
                 model_content=path.read_bytes(), num_threads=threads()
             )
@@ -29,7 +29,7 @@ class LiteRTEngine:
             self._run = interpreter.get_signature_runner()
         except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError) as error:
             raise damaged(path, error) from error
-        self.source, self.card = path, restitched(Card.from_json(text, path), changes)
+        self.source, self.card = path, restitched(card, changes)
         self._lock = threading.Lock()  # an interpreter has one set of buffers
 
     def __call__(self, image: np.ndarray) -> tuple[Found, float]:
