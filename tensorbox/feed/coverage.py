@@ -53,10 +53,12 @@ def coverage_lines(train: Dataset, given: Hypes, hypes: Hypes) -> Iterator[str]:
     """The share that is lost, and cures that were tried. `hypes` is `given` after deriving."""
     found = coverage(train, hypes)
     sampled = sum(not a.ignore.all() for a in train.annotations) > _SAMPLE_IMAGES
-    yield (
-        f"The grid cannot represent {found.share:.1%} of the objects ({found.lost.sum():,} of "
-        f"{len(found.lost):,}{f', in a sample of {_SAMPLE_IMAGES} images' if sampled else ''})."
-    )
+    sample = f", in a sample of {_SAMPLE_IMAGES} images" if sampled else ""
+    if found.lost.any():
+        tally = f"{found.lost.sum():,} of {len(found.lost):,}{sample}"
+        yield f"The grid cannot represent {found.share:.1%} of the objects ({tally})."
+    else:
+        yield f"The grid can represent every object ({len(found.lost):,}{sample})."
     if found.share > _ACCEPTABLE:
         cures = []
         for ladder in _ladders(hypes, found):

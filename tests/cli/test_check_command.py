@@ -127,7 +127,8 @@ def test_each_advised_setting_gives_the_share_that_it_promises(capsys, hypes):
         assert main(["check", labels, "--hypes", "hypes.json", *flags]) == 0
         output = capsys.readouterr().out
         cures = re.findall(r"With (--set .*), that is ([\d.]+)%", output)
-        return float(re.search(r"cannot represent ([\d.]+)%", output)[1]), cures
+        lost = re.search(r"cannot represent ([\d.]+)%|can represent every object \(150\)", output)
+        return float(lost[1] or 0), cures
 
     share, cures = check()
     assert share > 10 and float(cures[0][1]) <= 0.5

@@ -109,6 +109,7 @@ def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoi
 def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kind):
     crowd = [(x, y, x + 22, y + 22, 0) for x in range(8, 600, 64) for y in range(8, 280, 48)]
     detector = Detector.load(exported(kind))
+    detector.threshold = 0.4  # the trained one differs between processors
     assert len(detector(scene((128, 96), *SQUARES), min_conf=0)) <= 20
     assert "max_boxes" not in capsys.readouterr().err
     assert len(detector(scene((320, 300), *crowd), min_conf=0.4)) == 20

@@ -29,7 +29,9 @@ def test_each_shipped_hypes_overfits_a_few_images(name, tiny, tmp_path):
     assert main(["evaluate", "--weights", str(run), "--out", str(tmp_path / "out")]) == 0
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert metrics["AP50"] > 0.95
-    assert metrics["AP"] == pytest.approx(tiny.contents(run).state.best_ap, abs=0.002)
+    one_box_at_one_iou = 1 / (12 * 10)  # which rounding can tip either way
+    best_ap = tiny.contents(run).state.best_ap
+    assert metrics["AP"] == pytest.approx(best_ap, abs=1.1 * one_box_at_one_iou)
 
 
 @pytest.mark.slow

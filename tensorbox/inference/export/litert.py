@@ -19,6 +19,7 @@ from tensorbox.runtime import native_stderr_hidden, tf
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _BETWEEN_CONVOLUTIONS = ("ADD", "PAD", "MAX_POOL_2D", "RELU", "CONCATENATION")
+_SEVERAL_OUTPUTS = ["SPLIT", "SPLIT_V", "UNPACK"]  # TensorFlow 2.20 cannot exclude these by name
 
 
 def write(network: Network, card: Card, out: Path, calibration: Sequence[np.ndarray] = ()) -> None:
@@ -51,7 +52,7 @@ def _quantised(converter: tf.lite.TFLiteConverter, images: Sequence[np.ndarray])
     converter.representative_dataset = lambda: ([image[None]] for image in images)
     debugger = tf.lite.experimental.QuantizationDebugger(converter=converter)
     debugger.options = tf.lite.experimental.QuantizationDebugOptions(
-        denylisted_nodes=_float_tensors(debugger.calibrated_model)
+        denylisted_ops=_SEVERAL_OUTPUTS, denylisted_nodes=_float_tensors(debugger.calibrated_model)
     )
     return debugger.get_nondebug_quantized_model()
 
