@@ -98,8 +98,9 @@ def _new_folder(out: Path) -> Iterator[Path]:
 def _losses(dataset: Dataset, carries: list[str]) -> Iterator[str]:
     images = dataset.annotations
     if "names" not in carries and dataset.classes != (UNNAMED,) and not dataset.numbered:
-        numbers = ", ".join(f"{n} is '{name}'" for n, name in enumerate(dataset.classes, start=1))
-        if numbers:
+        pairs = list(enumerate(dataset.classes, start=1))
+        if any(name != str(n) for n, name in pairs):
+            numbers = ", ".join(f"{n} is '{name}'" for n, name in pairs)
             yield f"cannot carry class names, only numbers: {numbers}"
     if "ignore" not in carries and (regions := sum(int(each.ignore.sum()) for each in images)):
         yield f"cannot carry ignore regions: left out {count(regions, 'box')}"

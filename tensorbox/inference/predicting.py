@@ -106,10 +106,10 @@ class Job:
             )
             written.append(path.name)
         where = " and ".join(count(number, noun) for noun, number in seen.items())
-        by_class = ", ".join(f"{name} {number:,}" for name, number in totals.most_common(10))
+        by_class = ", ".join(f"{name}: {number:,}" for name, number in totals.most_common(10))
         say(
             f"Found {count(totals.total(), 'box')} with a score of {self.min_conf:.3g} or more in "
-            + (f"{where}: {by_class}." if len(totals) > 1 else f"{where}.")
+            + (f"{where} ({by_class})." if len(totals) > 1 else f"{where}.")
         )
         say(f"Wrote {', '.join(written)} in {self.out}")
 

@@ -225,3 +225,10 @@ def test_the_frames_of_a_video_stay_apart(tree, capsys):
     write_dataset(read_dataset(root), root / "out.json")
     assert json.loads((root / "out.json").read_text()) == records
     assert capsys.readouterr().err == ""
+
+
+def test_idl_loses_nothing_of_classes_that_are_named_by_their_numbers(tmp_path, capsys):
+    table = tmp_path / "a.csv"
+    table.write_text("filename,xmin,ymin,xmax,ymax,class\na.png,1,1,9,9,1\na.png,2,2,8,8,2\n")
+    assert convert(table, tmp_path / "out.idl") == 0
+    assert "class names" not in capsys.readouterr().err
