@@ -18,3 +18,9 @@ def shared():
     if not (folder / "tensorbox-reference").is_dir():
         pytest.skip(f"needs the real data sets and recordings in {folder}")
     return folder
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Not named after the test: readers would search a neighbour with "images" in its name."""
+    return tmp_path_factory.mktemp("case")
