@@ -19,7 +19,7 @@ A hypes file is a JSON object. Every key has a default, which can depend on the 
 no `recipe` key is classic. `--set KEY=VALUE` overrides any key, with a value that is JSON or plain
 text: `--set solver.opt=SGD --set 'jitter.scale=[0.5, 2]'`. An unknown key is an error, except in a
 classic file, where it is a warning. A *derived* key is
-[chosen from the data](training.md#settings-from-the-data) unless you give it. A key that
+[chosen from the data](recipe.md#settings-from-the-data) unless you give it. A key that
 the recipe or another key turns off gets a warning that it has no effect.
 """
 
