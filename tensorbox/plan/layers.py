@@ -39,7 +39,9 @@ def run_minutes(solver: Solver, images: int, accelerator: str | None) -> float:
 
 def choose_layers(choices: Choices, survey: Survey, images: int, minutes: float) -> None:
     """Choose for a training set of `images` images. Starting weights keep their own layers."""
-    if earlier := _layers_of_weights(choices.hypes.solver.weights, choices.hypes.recipe):
+    # A resumed run has all its layers already, and its starting weights may be gone by now.
+    weights = "" if all(map(choices.is_given, LAYER_KEYS)) else choices.hypes.solver.weights
+    if earlier := _layers_of_weights(weights, choices.hypes.recipe):
         same_backbone = not choices.is_given("slim_basename") or (
             earlier.slim_basename == choices.hypes.slim_basename
         )
