@@ -23,6 +23,7 @@ STORED_DEFAULTS: dict[str, Any] = {
     "rezoom_context": False,
     "semantic_model": None,
     "semantic_grid": [23, 23],
+    "data.min_score": 0,
     "data.repeats": 1,
     "stitch.across_classes": False,
     "solver.confidence_loss": "quality_focal",
