@@ -1,0 +1,41 @@
+"""The boxes that an earlier release of `tensorbox count` saved still give the same count."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tensorbox.cli import main
+from tests.releases.store_count import REGIONS
+
+
+@pytest.fixture(params=["count_2"])
+def stored(request, tmp_path):
+    return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "counts")
+
+
+def count_again(folder):
+    boxes = folder / "predictions.json"
+    assert main(["count", "--predictions", str(boxes), "--out", str(folder), *REGIONS]) == 0
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_its_boxes_give_the_same_totals(stored):
+    then, now = json.loads((stored / "summary.json").read_text()), count_again(stored)
+    assert now["lines"]["door"]["classes"] == {
+        "red": {"forward": 1, "backward": 0},
+        "blue": {"forward": 0, "backward": 1},
+    }
+    assert now["zones"]["pen"]["entries"] == 1
+    for key in ("frames", "seconds", "frame_size", "threshold", "tracks"):
+        assert now[key] == pytest.approx(then[key]), key
+
+
+def test_a_live_count_of_that_release_is_not_written_over(stored):
+    then = json.loads((stored / "summary.json").read_text())
+    assert then["live"] is False
+    (stored / "summary.json").write_text(json.dumps(then | {"live": True}))
+    events = (stored / "events.csv").read_bytes()
+    count_again(stored)
+    assert [path.read_bytes() for path in stored.glob("earlier/*/events.csv")] == [events]
