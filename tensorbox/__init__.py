@@ -22,7 +22,7 @@ __all__ = [
     "track",
     "train",
 ]
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 _HOMES = {
     "Detections": "inference",
