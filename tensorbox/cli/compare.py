@@ -2,7 +2,7 @@
 
 import argparse
 
-from tensorbox.cli.flags import add_gpu_argument
+from tensorbox.cli.flags import Once, add_gpu_argument, add_label_format_argument
 from tensorbox.cli.output_folder import claimed
 from tensorbox.folders import expanded
 from tensorbox.hardware import use_gpus
@@ -14,8 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--test_boxes",
         metavar="PATH",
+        action=Once,
         help="the labels (default: the runs' test images that none of them trained on)",
     )
+    add_label_format_argument(parser)
     add(
         "--out",
         metavar="DIR",
@@ -30,4 +32,4 @@ def run(options: argparse.Namespace) -> None:
     with claimed(expanded(options.out)):
         from tensorbox.evaluation.comparison import compare
 
-        compare(options.runs, options.test_boxes, options.out)
+        compare(options.runs, options.test_boxes, options.out, options.label_format or "")

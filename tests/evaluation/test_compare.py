@@ -105,6 +105,7 @@ def test_only_the_classes_that_all_have_are_scored(make_run):
         ("one two", "was trained on by one of the runs"),
         ("one cats", "no class in common"),
         ("one two --test_boxes gone.json", "gone.json: no such file"),
+        ("one two --test_boxes all.json --label_format cocoa", "cocoa"),
         ("one two --test_boxes all.json --out all.json", "all.json is a file"),
     ],
 )

@@ -15,14 +15,16 @@ from tensorbox.folders import expanded
 from tensorbox.inference import Detector
 
 
-def compare(runs: Sequence[str], test_boxes: str | None, out: str) -> Comparison:
+def compare(
+    runs: Sequence[str], test_boxes: str | None, out: str, label_format: str = ""
+) -> Comparison:
     """Score run folders, checkpoints or exports on one test set, print the table and save it.
 
     Without `test_boxes`, the test set is every test image of the runs that none of them trained on.
     """
     if len(runs) < 2:
         raise TensorBoxError("compare needs two runs or more. To score one, use evaluate.")
-    given = None if test_boxes is None else read_truth(test_boxes)
+    given = None if test_boxes is None else read_truth(test_boxes, label_format)
     names = short_names(runs)
     detectors = {name: Detector.load(run) for name, run in zip(names, runs, strict=True)}
     truth, cautions = common_test_set(detectors, given)
