@@ -77,6 +77,9 @@ def test_other_labels_give_way_only_to_confirmed_images_of_the_named_folder(stor
     store.save("a.png", Record("done", (PIG,)))
     assert images_of(photos) == ["a.png"]
     assert "1 unconfirmed image" in capsys.readouterr().err
+    store.save("b.png", Record("started", (PIG,)))
+    assert images_of(photos) == ["a.png"]
+    assert "2 unconfirmed images" in capsys.readouterr().err
     assert images_of(shutil.copy(store.file, photos / "backup.bak")) == ["a.png"]
     assert images_of(photos / "old.json") == images_of(photos.parent) == ["c.png"]
 

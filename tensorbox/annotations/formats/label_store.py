@@ -70,6 +70,9 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
         if status == "imported":
             message = "its imported labels are not used until you confirm them."
             builder.warn("unconfirmed image", origin, message)
+        elif status == "started":
+            message = "it is still in progress, and is not used until you confirm it."
+            builder.warn("unconfirmed image", origin, message)
         elif status == "done" and not path.is_file():
             builder.warn("removed image", origin, "it has left the folder, and is not used.")
         elif status == "done":
