@@ -12,6 +12,7 @@ from tensorbox.feed.jitter import View
 Arrays = dict[str, np.ndarray]
 
 TOKENS, FRAME = "tokens", "frame"  # the other features are named after the backbone's end points
+TOKEN_CHANNELS = 768
 TOKEN_STEP = 0.25  # tokens are kept as signed bytes, in units of this
 
 

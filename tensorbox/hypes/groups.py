@@ -23,6 +23,7 @@ from tensorbox.images.contrast import Contrast
 BackboneName = Literal[
     "resnet18",
     "resnet50",
+    "mobilenetv4",
     "InceptionV1",
     "InceptionV2",
     "resnet_v1_50",

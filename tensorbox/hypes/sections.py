@@ -188,7 +188,7 @@ class Solver(Section):
     """The step at which the run ends. If `weights` are already there, that many more steps. The
     first of the three lengths to be reached ends the run."""
     max_epochs: PositiveFloat | None = None
-    """Length in epochs. An epoch takes one sample from each training image."""
+    """Length in epochs. An epoch has as many samples as there are training images."""
     max_minutes: PositiveFloat | None = None
     """Length in minutes of wall time, start-up and validation included."""
     patience: PositiveInt | None = None

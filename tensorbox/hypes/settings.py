@@ -8,17 +8,9 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import (
-    Field,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, model_validator
 
-from tensorbox.hypes.fields import (
-    Derived,
-    Recorded,
-    Section,
-)
+from tensorbox.hypes.fields import TUNED, Derived, Recorded, Section
 from tensorbox.hypes.groups import Cells, InputSettings, NetworkSettings, Sizing
 from tensorbox.hypes.sections import Data, Jitter, Logging, Solver, Stitch
 
@@ -99,6 +91,8 @@ class Hypes(NetworkSettings, InputSettings):
     """`classic` is the original TensorBox's network, loss and solver; `tuned` is ours."""
     derive_settings: bool = False
     """Choose the derived keys from the training data, unless they are given."""
+    optimise_for: Annotated[Literal["accuracy", "speed"], TUNED] = "accuracy"
+    """Tuned: what the derived keys favour. `speed` takes a thin backbone and no semantic model."""
     batch_size: Annotated[PositiveInt, Derived] = 1
     """Samples in each replica's batch."""
     grid_width: PositiveInt = 20

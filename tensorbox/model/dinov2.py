@@ -5,6 +5,7 @@ import numpy as np
 
 from tensorbox.console import say
 from tensorbox.errors import TensorBoxError
+from tensorbox.feed.precomputed import TOKEN_CHANNELS
 from tensorbox.images import Size
 from tensorbox.model.layers import LayerNorm, Scope, constant, name_of
 from tensorbox.model.pretrained import CheckedReader, locate
@@ -56,7 +57,7 @@ class DinoV2(tf.Module):
     """The transformer on a fixed grid of patches, given as columns and rows."""
 
     name_in_hypes = "dinov2_small"
-    channels = WIDTH * len(TAPS)
+    channels = TOKEN_CHANNELS  # WIDTH for each of the TAPS
 
     def __init__(self, grid: Size) -> None:
         scope, self.grid = Scope(self.name_in_hypes, 0), grid

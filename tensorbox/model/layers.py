@@ -124,6 +124,7 @@ class Conv(tf.Module):
     """Convolution, then batch normalisation or a bias, then ReLU.
 
     `centred` padding is the same on every side; `SAME` gives an odd pixel to the bottom right.
+    A `depthwise` one filters each channel alone, and has as many outputs as inputs.
     """
 
     def __init__(
@@ -138,14 +139,17 @@ class Conv(tf.Module):
         relu: bool = True,
         padding: Literal["centred", "SAME"] = "centred",
         gain: float = 1,
+        depthwise: bool = False,
     ) -> None:
         self.scope, self.norm, self.stride, self.relu = scope, norm, stride, relu
+        self.depthwise = depthwise
         self.padding: str | list[list[int]] = "SAME"  # centred as well, unless it strides
         if padding == "centred" and stride > 1:
             self.padding = (
                 [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]] if size > 1 else "VALID"
             )
-        self.weights = scope.variable("weights", [size, size, inputs, outputs], he_normal(gain))
+        shape = [size, size, 1 if depthwise else inputs, outputs]
+        self.weights = scope.variable("weights", shape, he_normal(gain))
         self.batch_norm = self.biases = None
         if norm is None or norm.folded:
             self.biases = scope.variable("biases", [outputs], constant(0))
@@ -157,12 +161,18 @@ class Conv(tf.Module):
             return mode.rounding.activations(self.scope.path + end, x) if mode.rounding else x
 
         filters = mode.rounding.filters(self.weights) if mode.rounding else self.weights
-        x = tf.nn.conv2d(rounded(x, INPUT), tf.cast(filters, x.dtype), self.stride, self.padding)
+        x = self._filtered(rounded(x, INPUT), tf.cast(filters, x.dtype))
         if self.batch_norm:  # which exports leave in floats
             x = self.batch_norm(rounded(x, OUTPUT), mode)
             return tf.nn.relu(x) if self.relu else x
         x = tf.nn.bias_add(x, tf.cast(self.biases, x.dtype))
         return rounded(tf.nn.relu(x) if self.relu else x, OUTPUT)
+
+    def _filtered(self, x: tf.Tensor, filters: tf.Tensor) -> tf.Tensor:
+        if not self.depthwise:
+            return tf.nn.conv2d(x, filters, self.stride, self.padding)
+        filters, strides = tf.transpose(filters, [0, 1, 3, 2]), [1, self.stride, self.stride, 1]
+        return tf.nn.depthwise_conv2d(x, filters, strides, self.padding)
 
     def folded_values(self, read: WeightReader) -> dict[str, np.ndarray]:
         """Those of its variables that are computed from pretrained ones, instead of copied."""

@@ -3,7 +3,8 @@
 from tensorbox.hypes import Hypes
 from tensorbox.model.backbones import ARCHITECTURES
 from tensorbox.plan.choices import Choices
-from tensorbox.plan.layers import BRIEF_MINUTES, LONG_MINUTES, run_minutes
+from tensorbox.plan.layers import BRIEF_MINUTES, run_minutes
+from tensorbox.plan.profiles import LONG_MINUTES
 from tensorbox.runtime import accelerator
 
 
@@ -16,22 +17,30 @@ def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
     minutes = run_minutes(hypes.solver, images, accelerator())
 
     at_16 = [name for name, stage in architecture.end_points().items() if stage.stride == 16]
-    if minutes < BRIEF_MINUTES:
+    if architecture.is_thin:
+        choices.choose("slim_top_lname", architecture.last_at(32).name, "its last blocks are cheap")
+    elif hypes.optimise_for == "speed":
+        choices.choose("slim_top_lname", at_16[0], "deeper layers would slow prediction down")
+    elif minutes < BRIEF_MINUTES:
         choices.choose("slim_top_lname", at_16[-2], "so brief a run gains from a block less")
     else:
         choices.choose("slim_top_lname", at_16[-1], "deeper layers cost more than they bring")
 
     if hypes.slim_ckpt == "random" and not hypes.solver.weights:
         choices.choose("freeze_through", None, "a random backbone has everything to learn")
-    elif minutes < LONG_MINUTES:
+    elif architecture.is_thin:
+        choices.choose("freeze_through", architecture.last_at(4).name, "the rest learns quickly")
+    elif minutes < LONG_MINUTES or (hypes.semantic_model and not accelerator()):
         top = architecture.end_point(choices.hypes.slim_top_lname or at_16[-1], "slim_top_lname")
-        choices.choose("freeze_through", top.name, "a short run on a CPU gains from quick steps")
+        choices.choose("freeze_through", top.name, "on a CPU, quicker steps bring more")
     else:
         choices.choose(
             "freeze_through", architecture.last_at(4).name, "there is time to learn more"
         )
 
-    has_frozen_part = choices.hypes.freeze_through or hypes.semantic_model
+    has_frozen_part = hypes.semantic_model or (
+        choices.hypes.freeze_through and not architecture.is_thin
+    )
     if has_frozen_part and hypes.recipe == "tuned" and not accelerator():
         choices.choose("solver.frozen_int8", True, "frozen layers run quicker in 8 bits")
     return choices.hypes, choices.lines

@@ -13,14 +13,13 @@ from tensorbox.hypes import Hypes, updated
 from tensorbox.hypes.sizing import PYRAMID_STEP
 from tensorbox.plan.choices import Choices
 from tensorbox.plan.layers import choose_layers, run_minutes
+from tensorbox.plan.profiles import Profile
 from tensorbox.plan.survey import Survey
 
 _LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
 _WIDEST_ZOOM, _NARROWEST_ZOOM = 0.55, 0.8  # bounds on how far jitter zooms out
 _LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
 _OFTEN_COINCIDING = 0.05  # a smaller share of a class's boxes is chance, or slips in labelling
-_SEMANTIC_CROP_PX = 256
-_PIXELS_PER_STEP = 100_000
 _ACCELERATED_PIXELS = 800_000  # as in 16 ImageNet crops, a usual least for one GPU
 
 
@@ -39,18 +38,22 @@ def derive_settings(
     facts = {"data.classes": list(train.classes), "data.image_size": typical}
     choices = Choices(updated(hypes, facts))
     if hypes.derive_settings:
+        images, profile = len(train.annotations), Profile()
         if hypes.recipe == "tuned":
-            images = len(train.annotations)
-            choose_layers(choices, survey, images, run_minutes(hypes.solver, images, accelerator))
-        for choose in _choose_scale, _choose_pyramid, _choose_grids, _choose_crop, _choose_crowding:
-            choose(choices, survey)
-        _choose_batch(choices, accelerator)
+            minutes = run_minutes(hypes.solver, images, accelerator)
+            profile = choose_layers(choices, survey, images, minutes)
+        _choose_scale(choices, survey, profile)
+        _choose_pyramid(choices, survey)
+        _choose_grids(choices, survey, profile)
+        _choose_crop(choices, survey, profile)
+        _choose_crowding(choices, survey, profile)
+        _choose_batch(choices, profile, accelerator)
         _choose_class_weights(choices, train)
         _choose_exclusive_classes(choices, survey)
     return choices.hypes, choices.lines
 
 
-def _choose_scale(choices: Choices, survey: Survey) -> None:
+def _choose_scale(choices: Choices, survey: Survey, profile: Profile) -> None:
     long_sides = survey.image_sizes.max(axis=1)
     short = geometry.sizes(survey.boxes).min(axis=1)
     # Where objects grow with their image, as in photos from several cameras, large images are
@@ -69,8 +72,8 @@ def _choose_scale(choices: Choices, survey: Survey) -> None:
 
     wanted = choices.hypes.small_box_px
     scale = wanted / small
-    if choices.hypes.semantic_model:  # it tells what things are, so the pixels need only place them
-        scale *= 0.9
+    if profile.scale:
+        scale *= profile.scale
     elif scale * survey.quantile(seen.max(axis=1), 0.95) < _ROOMY_CROP_PX:
         scale *= math.sqrt(_NARROWEST_ZOOM / least_zoom)
     scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
@@ -95,18 +98,18 @@ def _choose_pyramid(choices: Choices, survey: Survey) -> None:
     choices.choose("pyramid_levels", levels, f"the longest boxes, of {largest:.0f} px, {fit}")
 
 
-def _choose_grids(choices: Choices, survey: Survey) -> None:
+def _choose_grids(choices: Choices, survey: Survey, profile: Profile) -> None:
     sizes = survey.learned_sizes(choices.hypes)
     small = survey.quantile(sizes.min(axis=1), 0.15)
     cell = 8 if small < 40 else 16 if small < 96 else 32
     reason = f"gives a box of {small:.0f} px several cells"
-    if choices.hypes.semantic_model and cell < 16:
-        cell, reason = 16, "a step covers twice the pixels, and the tokens are no finer"
+    if cell < profile.least_cell_px:
+        cell, reason = profile.least_cell_px, f"fine enough for {profile.purpose}"
     choices.choose("region_size", cell, reason)
 
     sides = np.sqrt(sizes.prod(axis=1))
     large, limit = survey.quantile(sides, 0.95), LEVEL_CELLS * choices.hypes.region_size
-    room = 1 if choices.hypes.semantic_model else 1.5
+    room = profile.level_room
     levels = int(np.clip(1 + math.ceil(math.log2(large / limit / room)), 1, 5))
     if choices.hypes.has_free_grid:
         choices.choose("grid_levels", levels, f"the larger boxes are {large:.0f} px")
@@ -116,23 +119,20 @@ def _choose_grids(choices: Choices, survey: Survey) -> None:
     choices.choose("box_prior", np.maximum(prior.round(), 1).tolist(), "the median box")
 
 
-def _choose_crop(choices: Choices, survey: Survey) -> None:
+def _choose_crop(choices: Choices, survey: Survey, profile: Profile) -> None:
     sizes = survey.learned_sizes(choices.hypes)
     image = np.quantile(survey.network_sizes(choices.hypes), 0.75, axis=0)
     for axis, key in enumerate(("image_width", "image_height")):
         large = survey.quantile(sizes[:, axis], 0.95)
-        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, _ROOMY_CROP_PX)
-        if choices.hypes.semantic_model:  # its tokens bring the context, and more crops the variety
-            roomy = min(roomy, _SEMANTIC_CROP_PX)
+        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, profile.roomy_crop_px)
         wanted = min(max(roomy, large), _MOST_CROP_PX, image[axis])
         reason = f"a crop holds boxes of {large:.0f} px, in images of {image[axis]:.0f}"
         choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
 
 
-def _choose_batch(choices: Choices, accelerator: str | None) -> None:
+def _choose_batch(choices: Choices, profile: Profile, accelerator: str | None) -> None:
     crop = choices.hypes.image_width * choices.hypes.image_height
-    pixels = _PIXELS_PER_STEP * (1.9 if choices.hypes.semantic_model else 1)
-    batch = math.ceil(pixels / crop)
+    batch = math.ceil(profile.step_pixels / crop)
     reason = "many small steps learn faster than a few large ones"
     if accelerator:
         unit = 8 if accelerator == "TPU" else 1  # a TPU pads any other batch
@@ -165,9 +165,10 @@ def _choose_exclusive_classes(choices: Choices, survey: Survey) -> None:
     choices.choose("stitch.across_classes", bool(shares.max() < _OFTEN_COINCIDING), reason)
 
 
-def _choose_crowding(choices: Choices, survey: Survey) -> None:
-    focus, cells = (1.5, "nine") if choices.hypes.semantic_model else (1.0, "four")
-    choices.choose("focus_size", focus, f"each box is learned by the {cells} cells at its centre")
+def _choose_crowding(choices: Choices, survey: Survey, profile: Profile) -> None:
+    focus = profile.focus_size
+    reason = f"each box is learned by the {round(2 * focus) ** 2} cells at its centre"
+    choices.choose("focus_size", focus, reason)
     hypes, most = choices.hypes, 8
     boxes, sizes = survey.network_boxes(hypes), survey.network_sizes(hypes)
     filled = np.zeros(most)  # how many cells have at least 1, 2, ... boxes in focus

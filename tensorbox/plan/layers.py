@@ -1,13 +1,16 @@
 """Which pretrained networks a run uses and how wide its own layers are, by its data and length."""
 
 import math
+import re
 
 import numpy as np
 
 from tensorbox import boxes as geometry
+from tensorbox.feed.precomputed import TOKEN_CHANNELS
 from tensorbox.hypes.groups import NetworkSettings
 from tensorbox.hypes.sections import Solver
 from tensorbox.plan.choices import Choices
+from tensorbox.plan.profiles import Profile, profile_for
 from tensorbox.plan.survey import Survey
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint
 from tensorbox.runs.hypes_file import read_run_hypes
@@ -17,16 +20,16 @@ LAYER_KEYS = (
     *("slim_basename", "slim_top_lname", "semantic_model"),
     *("later_feat_channels", "lstm_size", "rezoom_context"),
 )
-LONG_MINUTES = 15
 BRIEF_MINUTES = 1.5  # in less, starting the larger networks costs more than they bring
 
 _STEPS_PER_MINUTE = 400  # so that a length in steps gives the same network on every CPU
 _USUAL_BATCH = 4
 _VARIED, _TWO_TONED = 15, 0.9  # see `survey.Look`
-_FEWEST_PATCHES, _USUAL_PATCHES, _MOST_PATCHES = 16, 23, 32  # along one side of the semantic grid
+_FEWEST_PATCHES = 16  # along one side of the semantic grid
+_REPEATS = 8
 _IMAGES_PER_MINUTE = 150  # that the semantic model can see in a quarter of the time
-_TOKEN_BYTES = 768
-_OF_ONE_BACKBONE = ("slim_ckpt", "slim_top_lname", "slim_attention_lname", "freeze_through")
+END_POINT_KEYS = ("slim_top_lname", "slim_attention_lname", "freeze_through")
+_OWN_END_POINTS = {"resnet50": r"layer\d\.[2-5]", "mobilenetv4": r"blocks\.\d\.\d"}
 
 
 def run_minutes(solver: Solver, images: int, accelerator: str | None) -> float:
@@ -37,38 +40,53 @@ def run_minutes(solver: Solver, images: int, accelerator: str | None) -> float:
     return math.inf if accelerator else minutes
 
 
-def choose_layers(choices: Choices, survey: Survey, images: int, minutes: float) -> None:
-    """Choose for a training set of `images` images. Starting weights keep their own layers."""
+def choose_layers(choices: Choices, survey: Survey, images: int, minutes: float) -> Profile:
+    """Choose for a training set of `images` images. Starting weights keep their own layers.
+
+    Returns the constants with which the other keys are to be derived for these layers.
+    """
+    is_new = not choices.hypes.solver.weights
     # A resumed run has all its layers already, and its starting weights may be gone by now.
     weights = "" if all(map(choices.is_given, LAYER_KEYS)) else choices.hypes.solver.weights
-    if earlier := _layers_of_weights(weights, choices.hypes.recipe):
+    if is_new:
+        _choose_pretrained(choices, survey, minutes)
+    elif earlier := _layers_of_weights(weights, choices.hypes.recipe):
         same_backbone = not choices.is_given("slim_basename") or (
             earlier.slim_basename == choices.hypes.slim_basename
         )
         for key in LAYER_KEYS:
             if same_backbone or key != "slim_top_lname":
                 choices.choose(key, getattr(earlier, key), "as in the run that gives the weights")
-    elif not choices.hypes.solver.weights:
-        _choose_pretrained(choices, survey, minutes)
-        wide = choices.hypes.semantic_model is not None
-        reason = "room for two networks' features" if wide else "enough for one backbone"
-        choices.choose("later_feat_channels", 96 if wide else 64, reason)
-        choices.choose("lstm_size", 64 if wide else 48, reason)
+
+    profile = profile_for(choices.hypes.optimise_for, choices.hypes.semantic_model, minutes)
+    if is_new:
+        choices.choose("later_feat_channels", profile.neck_width, f"suits {profile.purpose}")
+        choices.choose("lstm_size", profile.decoder_width, f"suits {profile.purpose}")
         if choices.hypes.use_rezoom:
             choices.choose("rezoom_context", True, "helps the second stage to tell classes apart")
     if choices.hypes.semantic_model:
-        _choose_tokens(choices, survey, images, minutes)
+        _choose_tokens(choices, survey, profile.most_patches, images, minutes)
+    return profile
 
 
-def implies_resnet18(layers: NetworkSettings) -> bool:
-    """A file or an end point that the user names is the ResNet-18's, unless they say otherwise."""
-    return any(getattr(layers, key) for key in _OF_ONE_BACKBONE)
+def implied_backbone(*networks: NetworkSettings) -> str | None:
+    """The backbone that the end points and the file named by the user belong to, if they name any.
+
+    A file, or an end point that both ResNets have, is taken to be the ResNet-18's.
+    """
+    names = [getattr(each, key) or "" for each in networks for key in END_POINT_KEYS]
+    for backbone, pattern in _OWN_END_POINTS.items():
+        if any(re.fullmatch(pattern, name) for name in names):
+            return backbone
+    return "resnet18" if any(names) or any(each.slim_ckpt for each in networks) else None
 
 
 def _choose_pretrained(choices: Choices, survey: Survey, minutes: float) -> None:
     hypes = choices.hypes
-    if implies_resnet18(hypes.network):
-        choices.choose("slim_basename", "resnet18", "the given weights and end points are its own")
+    if implied := implied_backbone(hypes.network):
+        choices.choose("slim_basename", implied, "the given weights and end points are its own")
+    elif hypes.optimise_for == "speed":
+        choices.choose("slim_basename", "mobilenetv4", "it predicts quickly")
     elif minutes < BRIEF_MINUTES:
         choices.choose("slim_basename", "resnet18", "it starts and runs quickly")
     else:
@@ -76,23 +94,28 @@ def _choose_pretrained(choices: Choices, survey: Survey, minutes: float) -> None
 
     # Whoever brings the backbone's weights as a file may have no connection to fetch more.
     can_load = hypes.semantic_ckpt or not hypes.slim_ckpt
-    fills_a_patch = _small_box_share(survey) * _USUAL_PATCHES >= 0.6
-    look = survey.look() if can_load and fills_a_patch and minutes >= BRIEF_MINUTES else None
+    fills_a_patch = _small_box_share(survey) * Profile().most_patches >= 0.6
+    is_affordable = minutes >= BRIEF_MINUTES and hypes.optimise_for == "accuracy"
+    look = survey.look() if can_load and fills_a_patch and is_affordable else None
     if look and look.variety > _VARIED and look.plainness < _TWO_TONED:
         choices.choose("semantic_model", "dinov2_small", "the photographs differ widely")
 
 
-def _choose_tokens(choices: Choices, survey: Survey, images: int, minutes: float) -> None:
-    most = _MOST_PATCHES if minutes >= LONG_MINUTES else _USUAL_PATCHES
-    side = np.clip(1.4 / _small_box_share(survey), _FEWEST_PATCHES, most)
+def _choose_tokens(
+    choices: Choices, survey: Survey, most_patches: int, images: int, minutes: float
+) -> None:
+    side = np.clip(1.4 / _small_box_share(survey), _FEWEST_PATCHES, most_patches)
     stretch = np.exp(np.log(np.divide(*survey.image_sizes.T)).mean() / 2).clip(0.5, 2)
     grid = [round(side * stretch), round(side / stretch)]
     choices.choose("semantic_grid", grid, "about one patch for each of the smaller boxes")
 
     hypes = choices.hypes
-    cached = hypes.data.cache_mb * 2**20 / (_TOKEN_BYTES * math.prod(hypes.semantic_grid))
+    cached = hypes.data.cache_mb * 2**20 / (TOKEN_CHANNELS * math.prod(hypes.semantic_grid))
     if images > min(cached, _IMAGES_PER_MINUTE * minutes):
-        choices.choose("data.repeats", 8, "too many images to see each one and keep its tokens")
+        repeats = int(np.clip(hypes.solver.max_epochs or _REPEATS, 1, _REPEATS))  # none is unseen
+        choices.choose(
+            "data.repeats", repeats, "too many images to see each one and keep its tokens"
+        )
 
 
 def _small_box_share(survey: Survey) -> float:

@@ -18,7 +18,7 @@ from tensorbox.model.pretrained.hub import HubWeights
 from tensorbox.plan.capacity import choose_capacity
 from tensorbox.plan.derive import derive_settings
 from tensorbox.plan.inputs import Inputs
-from tensorbox.plan.layers import LAYER_KEYS, implies_resnet18
+from tensorbox.plan.layers import END_POINT_KEYS, LAYER_KEYS, implied_backbone
 from tensorbox.plan.request import Stages
 from tensorbox.runs.checkpoints import stage_folder
 from tensorbox.runs.state import Position
@@ -96,16 +96,16 @@ def make_plans(
     """Plan each of a run's stages with `make_plan`. `inputs` has the data of each."""
     plans: list[Plan] = []
     first, *later = stages.hypes
-    is_open = first.derive_settings and not first.solver.weights
-    if is_open and any(implies_resnet18(hypes.network) for hypes in later):
-        fallback = {"slim_basename": "resnet18", **fallback}
+    implied = implied_backbone(*(hypes.network for hypes in stages.hypes))
+    if later and implied and first.derive_settings and not first.solver.weights:
+        fallback = {"slim_basename": implied, **fallback}
     for index, (hypes, data) in enumerate(zip(stages.hypes, inputs, strict=True), stages.first):
         if plans and hypes.derive_settings:  # other data adds or drops no layers
             kept = [key for key in LAYER_KEYS if key not in given_values(hypes)]
             values = {key: getattr(plans[-1].hypes, key) for key in kept}
             hypes = updated(hypes, values | {"derived": [*(hypes.derived or []), *kept]})
         plan = make_plan(hypes, data, fallback)
-        for key in ("slim_top_lname", "slim_attention_lname", "freeze_through"):
+        for key in END_POINT_KEYS:
             if name := getattr(plan.hypes, key):  # a later stage's network is not built yet
                 ARCHITECTURES[plan.hypes.slim_basename].end_point(name, key)
         plans.append(replace(plan, stage=index, lengths=stages.lengths))
@@ -122,8 +122,10 @@ def make_plan(hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}) ->
         facts["solver.weights"] = str(absolute_path(hypes.solver.weights))
     if hypes.derived is not None:  # a resumed run of release 1.0 cannot tell
         facts["derived"] = _derived_keys(hypes)
-    if inputs.is_demo and hypes.recipe == "tuned":  # a first try should not wait for downloads
-        fallback = {**SMALLEST_NETWORKS, **fallback}
+    if inputs.is_demo and hypes.recipe == "tuned" and hypes.optimise_for == "accuracy":
+        backbone = implied_backbone(hypes.network) or SMALLEST_NETWORKS["slim_basename"]
+        # A first try should not wait for large downloads.
+        fallback = {**SMALLEST_NETWORKS, "slim_basename": backbone, **fallback}
     facts |= {key: value for key, value in fallback.items() if not given_values(hypes).get(key)}
     train = inputs.splits.train
     counted = len(train.classes) + 1
@@ -136,10 +138,13 @@ def make_plan(hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}) ->
 
 def can_do_with_less(plan: Plan) -> bool:
     """Whether `SMALLEST_NETWORKS` are in the cache, and would replace only derived choices."""
-    hypes, weights = plan.hypes, ARCHITECTURES["resnet18"].weights
+    hypes, smallest = plan.hypes, ARCHITECTURES["resnet18"]
+    derived, weights = set(hypes.derived or []), smallest.weights
     changed = {key for key, value in SMALLEST_NETWORKS.items() if getattr(hypes, key) != value}
-    is_ours = bool(changed) and changed <= set(hypes.derived or []) and not hypes.solver.weights
-    return is_ours and isinstance(weights, HubWeights) and weights.is_cached()
+    is_ours = bool(changed) and changed <= derived and not hypes.solver.weights
+    named = {getattr(hypes, key) for key in END_POINT_KEYS if key not in derived}
+    fits = named <= {None, *smallest.end_points()}
+    return is_ours and fits and isinstance(weights, HubWeights) and weights.is_cached()
 
 
 def _derived_keys(hypes: Hypes) -> list[str]:

@@ -14,6 +14,7 @@ from PIL import Image
 from tensorbox.boxes import ious
 from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
+from tensorbox.hypes import load_hypes
 from tensorbox.inference import Detector
 from tensorbox.inference.detector import metadata_of
 from tensorbox.inference.export import _free_place
@@ -222,8 +223,12 @@ CLASSIC = {
         ),
         (CLASSIC, "onnx"),
         ({"grid_levels": 2}, "onnx litert"),
+        (
+            {"slim_basename": "mobilenetv4", "slim_top_lname": "blocks.2.1"},
+            "savedmodel onnx litert",
+        ),
     ],
-    ids=["classic lstm", "classic overfeat", "tuned overfeat"],
+    ids=["classic lstm", "classic overfeat", "tuned overfeat", "depthwise filters"],
 )
 def test_the_other_recipes_and_decoders_export(untrained_run, tmp_path, capsys, hypes, formats):
     run = untrained_run(hypes)
@@ -372,3 +377,9 @@ def test_litert_has_every_operation_of_the_semantic_models_blocks():
     content = tf.lite.TFLiteConverter.from_concrete_functions([traced], block).convert()
     (result,) = Interpreter(model_content=content).get_signature_runner()(x=x).values()
     np.testing.assert_allclose(result, block(x, 6), atol=1e-3)
+
+
+def test_the_metadata_names_no_file_of_the_training_machine():
+    keys = ["slim_ckpt", "semantic_ckpt", "solver.weights", "data.train_idl", "data.test_idl"]
+    paths = dict.fromkeys(keys, "/private/file") | {"data.more_train_idl": ["/private/more"]}
+    assert "private" not in Metadata(load_hypes("lstm_rezoom", paths), 0.5).to_json()

@@ -87,6 +87,8 @@ def test_three_runtimes_give_tensorflows_outputs(preset, tmp_path):
             "semantic_grid": [5, 4],
             "rezoom_context": True,
         }
+    if preset == "lstm_rezoom_fast":
+        derived |= {"slim_basename": "mobilenetv4", "slim_top_lname": "blocks.3.1"}
     hypes = load_hypes(preset, derived | {"rnn_len": 2 if load_hypes(preset).use_lstm else 1})
     network, random = Network(hypes.model), np.random.default_rng(0)
     for variable in network.variables:  # no layer is left at zero, where it would hide a fault

@@ -15,6 +15,9 @@ from tensorbox.plan.capacity import choose_capacity
         ({"slim_top_lname": "layer4.0"}, "layer4.0", "layer4.0"),
         ({"slim_top_lname": "stem"}, "stem", "stem"),
         ({"slim_ckpt": "random"}, "layer3.1", None),
+        ({"solver.max_minutes": 30, "semantic_model": "dinov2_small"}, "layer3.1", "layer3.1"),
+        ({"slim_basename": "mobilenetv4"}, "blocks.3.5", "blocks.0.1"),
+        ({"optimise_for": "speed"}, "layer3.0", "layer3.0"),
     ],
 )
 def test_more_of_the_backbone_runs_and_learns_as_the_run_grows(keys, top, frozen, monkeypatch):

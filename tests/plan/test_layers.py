@@ -47,11 +47,23 @@ def chosen(dataset, keys={}, hypes="lstm_rezoom"):  # noqa: B006
         ("varied", 40, {"freeze_through": "layer3.1"}, "resnet18", True),
         ("one scene", 40, {"freeze_through": "layer3.1"}, "resnet18", False),
         ("varied", 40, {"derive_settings": False}, "resnet18", False),
+        ("varied", 40, {"optimise_for": "speed"}, "mobilenetv4", False),
+        ("varied", 40, {"optimise_for": "speed", "freeze_through": "layer1.1"}, "resnet18", False),
+        # What a run has printed can be typed back in.
+        ("plain", 40, {"freeze_through": "layer2.3", "solver.max_minutes": 1}, "resnet50", False),
+        ("plain", 40, {"slim_top_lname": "blocks.2.5"}, "mobilenetv4", False),
     ],
 )
 def test_the_networks_that_are_chosen(tmp_path, kind, box, keys, backbone, semantic):
     hypes = chosen(pictures(tmp_path, kind, box), keys)
     assert (hypes.slim_basename, bool(hypes.semantic_model)) == (backbone, semantic)
+
+
+def test_a_long_run_looks_more_closely_at_varied_photographs(tmp_path):
+    photos = pictures(tmp_path, "varied", box=16)
+    short, long = (chosen(photos, {"solver.max_minutes": minutes}) for minutes in (5, 30))
+    assert (short.semantic_grid, long.semantic_grid) == ([27, 20], [35, 26])
+    assert long.image_scale > short.image_scale
 
 
 def test_a_set_too_large_for_the_token_cache_or_the_time_repeats_its_images(tmp_path):
@@ -60,6 +72,7 @@ def test_a_set_too_large_for_the_token_cache_or_the_time_repeats_its_images(tmp_
     assert chosen(few).data.repeats == 1
     assert chosen(few, {"data.cache_mb": 1}).data.repeats == 8
     assert chosen(many, {"data.cache_mb": 10_000}).data.repeats == 8
+    assert chosen(many, {"solver.max_epochs": 3}).data.repeats == 3  # or some would go unseen
 
 
 def test_starting_weights_keep_their_layers_whatever_the_new_images_look_like(tmp_path):

@@ -28,6 +28,7 @@ FULL_SIZE = [  # too large to store whole
     {"slim_basename": "resnet18", "slim_top_lname": "layer4.1"},
     {"slim_basename": "resnet50", "slim_top_lname": "layer4.2", "use_lstm": False, "rnn_len": 1},
     {"slim_basename": "resnet50", "slim_top_lname": "layer3.5", "semantic_model": "dinov2_small"},
+    {"slim_basename": "mobilenetv4", "slim_top_lname": "blocks.3.5"},
 ]
 
 

@@ -30,6 +30,9 @@ class Pixels(NamedTuple):
     deviation: tuple[float, float, float]
 
 
+IMAGENET = Pixels(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.375))
+
+
 @dataclass(frozen=True)
 class Architecture:
     """All that is known of a backbone before any variable is made."""
@@ -38,6 +41,7 @@ class Architecture:
     pixels: Pixels  # what its pretrained weights expect
     stages: Callable[[Scope, bool], Iterator[Stage]]  # given a scope, and whether to fold norms
     weights: WeightSource
+    is_thin: bool = False  # so cheap that all of it can run, and learn, in a short run on a CPU
 
     def end_points(self) -> dict[str, Stage]:
         """Every stage by name, from the image upwards."""

@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from tensorbox.model.backbones.chain import Architecture, Pixels, Sequence, Stage
+from tensorbox.model.backbones.chain import IMAGENET, Architecture, Sequence, Stage
 from tensorbox.model.layers import Conv, Mode, Norm, Scope
 from tensorbox.model.pretrained.hub import HubWeights, Repository, convolutions_and_norms
 from tensorbox.runtime import tf
-
-_IMAGENET = Pixels(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.375))
 
 
 class Stem(tf.Module):
@@ -94,6 +92,6 @@ _WEIGHTS_50 = HubWeights(
     "accurately, with --set slim_ckpt=random",
 )
 ARCHITECTURES = [
-    Architecture("resnet18", _IMAGENET, partial(_stages, [2, 2, 2, 2], False), _WEIGHTS_18),
-    Architecture("resnet50", _IMAGENET, partial(_stages, [3, 4, 6, 3], True), _WEIGHTS_50),
+    Architecture("resnet18", IMAGENET, partial(_stages, [2, 2, 2, 2], False), _WEIGHTS_18),
+    Architecture("resnet50", IMAGENET, partial(_stages, [3, 4, 6, 3], True), _WEIGHTS_50),
 ]

@@ -1,9 +1,8 @@
 """A feature pyramid that merges the backbone's maps into one map for each grid."""
 
-from tensorbox.feed.precomputed import FRAME, TOKENS
+from tensorbox.feed.precomputed import FRAME, TOKEN_CHANNELS, TOKENS
 from tensorbox.hypes.groups import NetworkSettings
 from tensorbox.model.backbones.chain import Stage
-from tensorbox.model.dinov2 import DinoV2
 from tensorbox.model.geometry import resampled
 from tensorbox.model.layers import Conv, LayerNorm, Mode, Scope, dimensions
 from tensorbox.model.parts import Features, as_cells
@@ -39,7 +38,7 @@ class TokenLateral(tf.Module):
 
     def __init__(self, scope: Scope, stride: int, width: int) -> None:
         self.stride = stride
-        self.conv = NormedConv(scope, DinoV2.channels, width, 1)
+        self.conv = NormedConv(scope, TOKEN_CHANNELS, width, 1)
 
     def __call__(self, maps: dict[str, tf.Tensor], like: tf.Tensor, mode: Mode) -> tf.Tensor:
         _, rows, columns, _ = dimensions(like)
