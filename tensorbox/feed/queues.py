@@ -6,8 +6,6 @@ from contextlib import closing, suppress
 from types import TracebackType
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from tensorbox.feed.producers import blocks_of_samples
 from tensorbox.feed.samples import Sample, Samples
 from tensorbox.runtime import tf
@@ -64,11 +62,11 @@ class Feed:
     def fill(self) -> float:
         return int(self._queue.size()) / self._capacity
 
-    def _fill(self, blocks: Generator[list[Sample], None, None]) -> None:
+    def _fill(self, blocks: Generator[Sample, None, None]) -> None:
         try:
             with tf.device("CPU:0"), closing(blocks):
                 for block in blocks:
-                    self._queue.enqueue_many(stacked(block))
+                    self._queue.enqueue_many(tf.nest.flatten(block))
         except tf.errors.CancelledError:
             return
         except Exception as error:  # carried to the training loop
@@ -88,11 +86,6 @@ def shared_queue(name: str, blank: Sample | Batch, capacity: int) -> tf.queue.Qu
             component_types=dtypes, shapes=shapes, capacity=capacity, shared_name=name
         )
     return tf.queue.QueueBase(dtypes, shapes, None, handle)
-
-
-def stacked(block: list[Sample]) -> list[np.ndarray]:
-    """A queue's components [samples, ...] for some samples."""
-    return [np.stack(arrays) for arrays in zip(*map(tf.nest.flatten, block), strict=True)]
 
 
 def _layout(blank: Sample | Batch) -> tuple[list[tf.DType], list[tuple[int, ...]]]:

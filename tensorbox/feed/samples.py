@@ -33,12 +33,11 @@ class Sample(NamedTuple):
     features: Arrays  # see `precomputed`; often empty
 
 
-class BareSample(NamedTuple):
-    """A sample without its features, and what is needed to add them."""
+class Origin(NamedTuple):
+    """Where a crop came from, which is needed to add its features later."""
 
-    sample: Sample
     path: str  # of its image
-    frame: np.ndarray | None  # see `View`
+    frame: list[float]  # see `View`
 
 
 class ViewCache:
@@ -132,21 +131,19 @@ class Samples:
         """Keep to an equal share of the memory for images, among that many processes."""
         self._cache.shrink(sharers)
 
-    def bare(self, number: int) -> BareSample:
-        """The part of a sample that a producer makes."""
+    def bare(self, number: int) -> tuple[Sample, Origin]:
+        """The part of a sample that a producer makes: all but its features."""
         annotation, whole = self._readable(number)
         view = self._cropped(whole, number)
         confidences, boxes, _ = self.grid.encode(view.boxes, view.labels, view.ignore)
-        return BareSample(
-            Sample(view.image, confidences, boxes, {}), str(annotation.path), view.frame
-        )
+        origin = Origin(str(annotation.path), np.asarray(view.frame).tolist())
+        return Sample(view.image, confidences, boxes, {}), origin
 
-    def completed(self, number: int, bare: BareSample) -> Sample:
-        """`self[number]`, from `bare(number)`. The image is read only if its tokens are unknown."""
-        tokens = self._precomputer.tokens
-        known = tokens.named(bare.path, lambda: self._readable(number)[1].image) if tokens else None
-        features = self._precomputer.features(bare.sample.image, known, bare.frame)
-        return bare.sample._replace(features=features)
+    def features(self, number: int, crop: np.ndarray, origin: Origin) -> Arrays:
+        """What `bare(number)` left out. The image is read only if its tokens are unknown."""
+        cache, path = self._precomputer.tokens, origin.path
+        tokens = cache.named(path, lambda: self._readable(number)[1].image) if cache else None
+        return self._precomputer.features(crop, tokens, np.array(origin.frame))
 
     def annotation(self, number: int) -> Annotation:
         """The image behind a sample. Each pass takes every image `repeats` times, reshuffled."""

@@ -9,7 +9,7 @@ from typing import Any
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.producers import blocks_of_samples, choose_producers
-from tensorbox.feed.queues import shared_queue, stacked
+from tensorbox.feed.queues import shared_queue
 from tensorbox.hypes.sections import Solver
 from tensorbox.runtime import native_stderr_hidden, tf
 from tensorbox.training.cluster.control import CALL_SECONDS, MOST_SILENCE, Status, call_chief
@@ -105,8 +105,8 @@ class _WorkerFeed:
             with closing(blocks_of_samples(samples, self._numbers(), producers)) as blocks:
                 queued = 0
                 for block in blocks:
-                    session.run(enqueue, dict(zip(arrays, stacked(block), strict=True)))
-                    if queued <= capacity < (queued := queued + len(block)):
+                    session.run(enqueue, dict(zip(arrays, tf.nest.flatten(block), strict=True)))
+                    if queued <= capacity < (queued := queued + len(block.image)):
                         console.say("This worker is taking steps.")
         except tf.errors.CancelledError:
             return
