@@ -9,18 +9,22 @@ drifts treats them alike.
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+import time
 
 TRAIN = [sys.executable, "-m", "tensorbox", "train", "--max_iter", "81"]
 QUIET = ["logging.display_iter=20", "logging.validate_iter=1000", "logging.validate_images=1"]
 
 
-def images_per_second(words: list[str], cores: list[int], port: int) -> float:
-    """Of one run with a worker on each core, once its first steps are over."""
+def steps_per_second(words: list[str], cores: list[int], port: int) -> float:
+    """Of one run with a worker on each core, once its first steps are over.
+
+    The clock runs from one of the chief's lines to another, so all waiting between steps counts.
+    """
     cluster = {"worker": [f"127.0.0.1:{port + index}" for index in range(len(cores))]}
     settings = [word for setting in QUIET for word in ("--set", setting)]
     with tempfile.TemporaryDirectory() as logdir:
@@ -29,13 +33,13 @@ def images_per_second(words: list[str], cores: list[int], port: int) -> float:
             config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
             command = ["taskset", "-c", str(core), *TRAIN, *settings, "--logdir", logdir, *words]
             environment = os.environ | {"TF_CONFIG": config}
-            workers.append(subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL))
+            workers.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE))
+        lines = (re.match(rb"Step: (\d+),", line) for line in workers[0].stdout or ())
+        times = {int(line[1]): time.perf_counter() for line in lines if line}
         if any([worker.wait() for worker in workers]):  # noqa: C419 - wait for all of them
             sys.exit("A run failed.")
-        (metrics,) = Path(logdir).glob("*/metrics.jsonl")
-        rows = map(json.loads, metrics.read_text().splitlines())
-    speeds = [row.get("system/images_per_second") for row in rows if row["step"] > 20]
-    return statistics.harmonic_mean(filter(None, speeds))
+    _, first, *_, last = times
+    return (last - first) / (times[last] - times[first])
 
 
 def main() -> None:
@@ -47,9 +51,9 @@ def main() -> None:
     parser.add_argument("train", nargs="*", help="arguments of `tensorbox train`")
     options, cores, ratios = parser.parse_args(), sorted(os.sched_getaffinity(0)), []
     for _ in range(options.rounds):
-        one, two = (images_per_second(options.train, cores[:n], options.port) for n in (1, 2))
-        print(f"Images a second: {one:.1f} with one worker, {two:.1f} with two", flush=True)
-        ratios.append(two / one)
+        one, two = (steps_per_second(options.train, cores[:n], options.port) for n in (1, 2))
+        print(f"Batches a second: {one:.2f} with one worker, {2 * two:.2f} with two", flush=True)
+        ratios.append(2 * two / one)
     print(f"Median speed-up: {statistics.median(ratios):.2f}")
 
 
