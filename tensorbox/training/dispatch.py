@@ -36,7 +36,7 @@ class LocalSteps:
         producers = sampling.producers or choose_producers(cluster.accelerators, cluster.cores)
         capacity = max(sampling.queue_capacity, 2 * self._share if producers > 1 else 0)
         self._feed = Feed(samples, numbers, capacity, producers)
-        # A compiled step runs while the host starts the next. Workers confer after each one.
+        # A compiled step runs while the host starts the next. Several workers keep in step.
         self.lag = int(learner.settings.solver.xla and cluster.workers == 1)
         self.waited = 0.0  # seconds, for the latest step's batch
 

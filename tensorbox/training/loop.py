@@ -23,6 +23,8 @@ from tensorbox.training.solver.clock import Clock, Pace, run_length
 from tensorbox.training.solver.schedules import learning_rate
 from tensorbox.training.step import Learner
 
+_CONFER_SECONDS = 0.5  # how often workers compare clocks and signals, which costs a round trip
+
 
 class _Running(NamedTuple):
     """A step that has been started, and whose figures have not been read."""
@@ -54,7 +56,12 @@ class Loop:
         self.samples, self.solver, self.logging = samples, solver, logging
         self.epoch = len(samples.dataset.annotations)
         self.cluster.require_same(
-            {"training images": self.epoch, "variables": len(learner.learned)}
+            {
+                "training images": self.epoch,
+                "variables": len(learner.learned),
+                "solver.max_iter": solver.max_iter or 0,
+                "the images in solver.max_epochs": round((solver.max_epochs or 0) * self.epoch),
+            }
         )
         self.position = state.part(Position)
         self.position.length = run_length(solver)
@@ -68,6 +75,7 @@ class Loop:
         )
         self.figures: Figures = {}  # of the latest step that has finished
         self._running: deque[_Running] = deque()
+        self._next_conference = 0  # a step
 
     def run(self, profile: bool = False) -> None:
         """Train until the run ends. Every way out closes the queues and ends their threads."""
@@ -89,7 +97,8 @@ class Loop:
                 rate = learning_rate(self.solver, position.stage_step, position.progress, replicas)
                 if self.solver.quantises_at(position.progress) and not self.learner.is_quantised:
                     self._quantise()
-                profiler.after_step(self._step(rate))
+                seconds = self._step(rate)
+                profiler.after_step(seconds)
                 if before.step == first_step:
                     self._finish_steps()
                     self.pace = Pace()  # the first step also traced the graph
@@ -97,7 +106,7 @@ class Loop:
                         recorder.selector.measure_speed()
                         self.clock.closing_seconds = recorder.selector.closing_seconds
 
-                signal = self._update_progress()
+                signal = self._update_progress(seconds)
                 show_progress(position.progress)
                 if position.ended:
                     self._finish_steps()
@@ -147,14 +156,21 @@ class Loop:
             self.recorder.selector.start_afresh()
         self.learner.quantise()
 
-    def _update_progress(self) -> float:
+    def _update_progress(self, step_seconds: float) -> float:
         """Read the clock, and return the number of any signal to stop, or 0.
 
-        Workers must decide alike: by the chief's clock, and on a signal to any of them.
+        Workers must decide alike: by the chief's clock, and on a signal to any of them. They confer
+        on those about twice a second, and in between each counts the steps for itself.
         """
-        position = self.position
-        timing = (self.clock.seconds, self.clock.progress(position)) if self.recorder else (0, 0)
-        position.seconds, progress, signal = self.cluster.largest(*timing, self.stop.number)
+        position, clock = self.position, self.clock
+        progress, signal = clock.counted_progress(position), 0.0
+        if position.step >= self._next_conference or progress >= 1:
+            timing = (clock.seconds, clock.progress(position)) if self.recorder else (0, 0)
+            position.seconds, progress, signal, slowest = self.cluster.largest(
+                *timing, self.stop.number, step_seconds
+            )
+            if self.cluster.workers > 1:
+                self._next_conference = position.step + int(_CONFER_SECONDS / slowest)
         position.progress = max(position.progress, progress)
         if position.progress >= 1:
             position.ended = "finished"

@@ -120,14 +120,20 @@ class Learner:
     ) -> Tensors:
         cluster, parts = self.cluster, self.settings.solver.accumulate
         own = self.network.criterion.normaliser(Targets(batch.confidences, batch.boxes))
-        normaliser = cluster.summed(own)  # so that the replicas' losses add up to the batch's
+        # The losses are divided by the whole batch's normaliser. To save a round of messages, it
+        # travels with the gradients, except in fp16, where undivided gradients would overflow.
+        divides_later = cluster.replicas > 1 and self.settings.solver.precision != "fp16"
+        normaliser = tf.ones_like(own) if divides_later else cluster.summed(own)
         replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
         first_pass = (step * cluster.replicas + replica) * parts
 
         differentiate = self._compiled_if(cluster.replicas > 1, self._summed_gradients)
-        figures, gradients = _summed_over_replicas(
-            differentiate(batch, first_pass, normaliser, loss_scale), cluster
-        )
+        figures, gradients = differentiate(batch, first_pass, normaliser, loss_scale)
+        figures, gradients, total = _summed_over_replicas((figures, gradients, own), cluster)
+        if divides_later:
+            divisor = tf.maximum(total, 1)
+            figures |= {name: figures[name] / divisor for name in figures if name.endswith("loss")}
+            loss_scale *= divisor
         update = self._compiled_if(cluster.replicas > 1, self._update)
         norm = update(gradients, figures["loss"], step, rate, loss_scale)
         passes = cluster.replicas * parts
@@ -226,9 +232,7 @@ def _part(parts: Batch, index: int | tf.Tensor) -> Batch:
     return tf.nest.map_structure(lambda x: x[index], parts)
 
 
-def _summed_over_replicas(
-    values: tuple[Tensors, Tensors], cluster: Cluster
-) -> tuple[Tensors, Tensors]:
+def _summed_over_replicas(values: tuple, cluster: Cluster) -> tuple:
     """Small tensors share a message, as each costs a round trip. Large ones are spared the copy."""
     if cluster.replicas == 1:
         return values

@@ -32,9 +32,13 @@ class Clock:
         """The rest of the budget, less the time to score the last predictions, save and exit."""
         return self._budget - self.seconds - _EXIT_SECONDS - 0.1 * self.closing_seconds
 
+    def counted_progress(self, position: Position) -> float:
+        """By steps and epochs alone, on which all workers agree without asking each other."""
+        return min(_counted_share(self._solver, position, self._images), 1)
+
     def progress(self, position: Position) -> float:
         """From 0 to 1. Without a time budget it depends on `position` alone."""
-        shares = [_counted_share(self._solver, position, self._images)]
+        shares = [self.counted_progress(position)]
         if self._solver.max_minutes:
             since, done = self._anchor
             span = self._budget - _EXIT_SECONDS - 1.2 * self.closing_seconds - since

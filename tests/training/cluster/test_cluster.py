@@ -145,6 +145,12 @@ def assert_same_weights(tiny, expected, logdir):
     assert (ours.state.step, ours.state.samples) == (10, 20)
     for name, tensor in theirs.tensors.items():
         np.testing.assert_allclose(ours.tensors[name], tensor, atol=2e-5, err_msg=name)
+    for name in ("loss", "confidences_loss", "regression_loss", "gradient_norm", "learning_rate"):
+        logged, wanted = (
+            [row[f"train/{name}"] for row in tiny.metrics(each) if "train/loss" in row]
+            for each in (run, expected)
+        )
+        assert logged == pytest.approx(wanted, rel=1e-3), name
     return run
 
 
@@ -180,6 +186,24 @@ def test_two_workers_make_the_same_updates_and_one_speaks(launcher, alone, tiny,
     assert process.returncode == 0, output
     assert output.count("with 2 workers") == output.count("Step: 5,") == 1
     assert_same_weights(tiny, alone[1], tmp_path)
+
+
+@pytest.mark.slow
+def test_a_signal_to_the_other_worker_saves_and_stops_both(tiny, tmp_path):
+    jobs = {"worker": loopback(2)}
+    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
+    words += ["--set", "logging.save_iter=1000000", "--set", "logging.validate_iter=1000000"]
+    words += ["--set", "solver.opt=SGD", "--set", "use_rezoom=false"]  # quicker to trace
+    chief, worker = (
+        tiny.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, "worker", index)})
+        for index in (0, 1)
+    )
+    tiny.read_until(chief, "Step: 10,")
+    worker.terminate()
+    output = chief.communicate(timeout=90)[0]
+    assert (chief.returncode, worker.wait(90)) == (143, 143), output
+    (run,) = tmp_path.iterdir()
+    assert f"Stopped and saved at step {list_checkpoints(run)[-1].step}." in output
 
 
 @pytest.mark.slow
