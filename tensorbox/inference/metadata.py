@@ -70,7 +70,11 @@ class Metadata(NamedTuple):
     def to_json(self) -> str:
         """The text of `tensorbox.json`, without the paths of the training machine."""
         paths = ("save_dir", "data.train_idl", "data.test_idl", "solver.weights")
-        cleared = {"slim_ckpt": None, "semantic_ckpt": None, "data.more_train_idl": []}
+        cleared: dict[str, Any] = {
+            "slim_ckpt": None,
+            "semantic_ckpt": None,
+            "data.more_train_idl": [],
+        }
         hypes = updated(self.hypes, dict.fromkeys(paths, "") | cleared)
         values = {"format_version": FORMAT_VERSION, "classes": hypes.data.classes}
         values["threshold"] = self.threshold

@@ -21,6 +21,8 @@ def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
         choices.choose("slim_top_lname", architecture.last_at(32).name, "its last blocks are cheap")
     elif hypes.optimise_for == "speed":
         choices.choose("slim_top_lname", at_16[0], "deeper layers would slow prediction down")
+    elif architecture.name == "resnet50" and minutes < LONG_MINUTES and not hypes.semantic_model:
+        choices.choose("slim_top_lname", at_16[2], "on images like these, later blocks add little")
     elif minutes < BRIEF_MINUTES:
         choices.choose("slim_top_lname", at_16[-2], "so brief a run gains from a block less")
     else:
