@@ -22,7 +22,7 @@ import numpy as np
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.precomputed import Arrays
-from tensorbox.feed.samples import Sample, Samples
+from tensorbox.feed.samples import Origin, Sample, Samples
 
 _BLOCK = 16  # samples that are asked for, and handed on, together
 _BLOCKS_AHEAD = 3  # for each producer
@@ -79,7 +79,7 @@ def _collected(
     samples: Samples, ring: np.ndarray, slot: int, numbers: list[int], makers: list["_Producer"]
 ) -> Sample:
     """Wait until `makers` have filled a slot of `ring`, and add the features to its block."""
-    origins = {}
+    origins: dict[int, Origin] = {}
     for maker in dict.fromkeys(makers):
         origins |= maker.receive()
     images, confidences, boxes = (ring[name][slot, : len(numbers)] for name in _SHARED)
@@ -97,7 +97,7 @@ def _share_ring(samples: Samples, team: list["_Producer"]) -> np.ndarray:
     It is a mapped file, since containers allow little of the other kind of shared memory. The
     file is deleted once everyone has it open, so a run that is killed leaves nothing behind.
     """
-    arrays = zip(_SHARED, samples.blank(), strict=False)
+    arrays = zip(_SHARED, samples.blank()[:3], strict=True)
     layout = np.dtype([(name, each.dtype, (_BLOCK, *each.shape)) for name, each in arrays])
     slots = _BLOCKS_AHEAD * len(team) + 1
     with tempfile.NamedTemporaryFile(prefix="tensorbox_samples_", buffering=0) as file:
