@@ -160,9 +160,14 @@ def _choose_exclusive_classes(choices: Choices, survey: Survey) -> None:
         for rows, columns in geometry.nearby_blocks(boxes, boxes):
             same_place = geometry.ious(boxes[rows], boxes[columns]) > tau
             coincides[own[rows]] = (same_place & (labels[rows, None] != labels[columns])).any(1)
-    shares = np.bincount(survey.labels, coincides) / np.maximum(per_class, 1)
-    reason = f"up to {shares.max():.0%} of a class's boxes coincide with one of another class"
-    choices.choose("stitch.across_classes", bool(shares.max() < _OFTEN_COINCIDING), reason)
+    share = float((np.bincount(survey.labels, coincides) / np.maximum(per_class, 1)).max())
+    exclusive = share < _OFTEN_COINCIDING
+    reason = (
+        "the labels seldom or never give one object two classes"
+        if exclusive
+        else f"{share:.0%} of one class's boxes coincide with a box of another"
+    )
+    choices.choose("stitch.across_classes", exclusive, reason)
 
 
 def _choose_crowding(choices: Choices, survey: Survey, profile: Profile) -> None:
