@@ -29,15 +29,25 @@ from tensorbox.images import IMAGE_SUFFIXES
 def read_predictions(path: str | Path, truth: Dataset | None = None) -> Dataset:
     """Read predictions in any label format. A box without a score gets 1, with a warning."""
     problems: list[Problem] = []
-    saved = read_dataset(path, problems, truth=truth)
+    try:
+        saved = read_dataset(path, problems, truth=truth)
+    except TensorBoxError as error:
+        raise _refusal(str(error)) from error
     # Which file a name stands for is for the truth to say, not for the folders near these.
     problems = [problem for problem in problems if problem.kind != "ambiguous image"]
-    if error := next((problem for problem in problems if problem.fatal), None):
-        raise TensorBoxError(str(error))
+    if fatal := next((problem for problem in problems if problem.fatal), None):
+        raise _refusal(str(fatal))
     warn_once_per_kind(problems)
     if used_classes(saved) and all(image.scores is None for image in saved.annotations):
         warn(f"{saved.source} has no scores, so every box is taken as certain.")
     return _with_every_score(saved)
+
+
+def _refusal(message: str) -> TensorBoxError:
+    """A reader may ask for `--label_format`, but in `evaluate` that flag describes the truth."""
+    if "--label_format" in message:
+        message += " Give that flag to `tensorbox convert`, and score the file that it writes."
+    return TensorBoxError(message)
 
 
 def _with_every_score(saved: Dataset) -> Dataset:

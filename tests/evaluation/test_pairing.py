@@ -1,7 +1,9 @@
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
+from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.metrics import score
 from tensorbox.evaluation.pairing import paired_with, read_predictions, with_same_classes
@@ -105,6 +107,17 @@ def test_a_box_without_a_score_among_others_counts_as_1(label_file, tmp_path, ca
     saved = label_file(tmp_path / "found.json", {"1.png": [(*BOX, "a", 0.5), (*OTHER, "a")]})
     assert read_predictions(saved).annotations[0].scores.tolist() == [0.5, 1]
     assert "1 box without a score" in capsys.readouterr().err
+
+
+def test_the_cure_for_predictions_of_an_unclear_format_works(tmp_path):
+    found, converted = tmp_path / "found", tmp_path / "found.json"
+    found.mkdir()
+    Image.new("RGB", (100, 100)).save(found / "1.png")
+    (found / "1.txt").write_text("0 0.5 0.5 0.2 0.2 87.5\n")
+    with pytest.raises(TensorBoxError, match=r"yolo:scores.*`tensorbox convert`"):
+        read_predictions(found)
+    assert main(["convert", str(found), str(converted), "--label_format", "yolo:scores"]) == 0
+    assert read_predictions(converted).annotations[0].scores.tolist() == [87.5]
 
 
 @pytest.mark.parametrize(("name", "boxes"), [("1.png", 1), ("1.mp4", 0)])
