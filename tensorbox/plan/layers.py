@@ -10,7 +10,7 @@ from tensorbox.feed.precomputed import TOKEN_CHANNELS
 from tensorbox.hypes.groups import NetworkSettings
 from tensorbox.hypes.sections import Solver
 from tensorbox.plan.choices import Choices
-from tensorbox.plan.profiles import Profile, profile_for
+from tensorbox.plan.profiles import LEAN_MINUTES, Profile, profile_for
 from tensorbox.plan.survey import Survey
 from tensorbox.runs.checkpoints import HYPES_FILE, find_checkpoint
 from tensorbox.runs.hypes_file import read_run_hypes
@@ -26,30 +26,39 @@ _STEPS_PER_MINUTE = 400  # so that a length in steps gives the same network on e
 _USUAL_BATCH = 4
 _VARIED, _TWO_TONED = 15, 0.9  # see `survey.Look`
 _FEWEST_PATCHES = 16  # along one side of the semantic grid
+_LEAST_PATCH_SHARE = 0.8  # smaller boxes lose more in its coarse cells than they gain from tokens
 _REPEATS = 8
 _IMAGES_PER_MINUTE = 150  # that the semantic model can see in a quarter of the time
 END_POINT_KEYS = ("slim_top_lname", "slim_attention_lname", "freeze_through")
 _OWN_END_POINTS = {"resnet50": r"layer\d\.[2-5]", "mobilenetv4": r"blocks\.\d\.\d"}
 
 
-def run_minutes(solver: Solver, images: int, accelerator: str | None) -> float:
-    """About how long the run is, in minutes of a laptop's CPU. An accelerator has no limit."""
+def run_minutes(solver: Solver, images: int, accelerator: str | None, slowness: float = 1) -> float:
+    """About how long the run is, in minutes of a laptop's CPU. An accelerator has no limit.
+
+    `slowness` divides a length in minutes, for a CPU that does less in each.
+    """
     epoch_steps = (solver.max_epochs or math.inf) * images / _USUAL_BATCH
     steps = min(solver.max_iter or math.inf, epoch_steps)
-    minutes = min(solver.max_minutes or math.inf, steps / _STEPS_PER_MINUTE)
+    minutes = min((solver.max_minutes or math.inf) / slowness, steps / _STEPS_PER_MINUTE)
     return math.inf if accelerator else minutes
 
 
-def choose_layers(choices: Choices, survey: Survey, images: int, minutes: float) -> Profile:
+def choose_layers(
+    choices: Choices, survey: Survey, images: int, accelerator: str | None, slowness: float
+) -> Profile:
     """Choose for a training set of `images` images. Starting weights keep their own layers.
 
     Returns the constants with which the other keys are to be derived for these layers.
     """
+    # Most of a run with the semantic model is 8-bit arithmetic, so `slowness` shortens only those.
+    minutes = run_minutes(choices.hypes.solver, images, accelerator)
+    semantic_minutes = run_minutes(choices.hypes.solver, images, accelerator, slowness)
     is_new = not choices.hypes.solver.weights
     # A resumed run has all its layers already, and its starting weights may be gone by now.
     weights = "" if all(map(choices.is_given, LAYER_KEYS)) else choices.hypes.solver.weights
     if is_new:
-        _choose_pretrained(choices, survey, minutes)
+        _choose_pretrained(choices, survey, minutes, is_lean=semantic_minutes < LEAN_MINUTES)
     elif earlier := _layers_of_weights(weights, choices.hypes.recipe):
         same_backbone = not choices.is_given("slim_basename") or (
             earlier.slim_basename == choices.hypes.slim_basename
@@ -58,14 +67,16 @@ def choose_layers(choices: Choices, survey: Survey, images: int, minutes: float)
             if same_backbone or key != "slim_top_lname":
                 choices.choose(key, getattr(earlier, key), "as in the run that gives the weights")
 
-    profile = profile_for(choices.hypes.optimise_for, choices.hypes.semantic_model, minutes)
+    profile = profile_for(
+        choices.hypes.optimise_for, choices.hypes.semantic_model, semantic_minutes
+    )
     if is_new:
         choices.choose("later_feat_channels", profile.neck_width, f"suits {profile.purpose}")
         choices.choose("lstm_size", profile.decoder_width, f"suits {profile.purpose}")
         if choices.hypes.use_rezoom:
             choices.choose("rezoom_context", True, "helps the second stage to tell classes apart")
     if choices.hypes.semantic_model:
-        _choose_tokens(choices, survey, profile.most_patches, images, minutes)
+        _choose_tokens(choices, survey, profile.most_patches, images, semantic_minutes)
     return profile
 
 
@@ -81,24 +92,27 @@ def implied_backbone(*networks: NetworkSettings) -> str | None:
     return "resnet18" if any(names) or any(each.slim_ckpt for each in networks) else None
 
 
-def _choose_pretrained(choices: Choices, survey: Survey, minutes: float) -> None:
+def _choose_pretrained(choices: Choices, survey: Survey, minutes: float, is_lean: bool) -> None:
     hypes = choices.hypes
+    # Whoever brings the backbone's weights as a file may have no connection to fetch more.
+    can_load = hypes.semantic_ckpt or not hypes.slim_ckpt
+    fills_a_patch = _small_box_share(survey) * Profile().most_patches >= _LEAST_PATCH_SHARE
+    is_affordable = minutes >= BRIEF_MINUTES and hypes.optimise_for == "accuracy"
+    look = survey.look() if can_load and fills_a_patch and is_affordable else None
+    if look and look.variety > _VARIED and look.plainness < _TWO_TONED:
+        choices.choose("semantic_model", "dinov2_small", "the photographs differ widely")
+
     if implied := implied_backbone(hypes.network):
         choices.choose("slim_basename", implied, "the given weights and end points are its own")
     elif hypes.optimise_for == "speed":
         choices.choose("slim_basename", "mobilenetv4", "it predicts quickly")
     elif minutes < BRIEF_MINUTES:
         choices.choose("slim_basename", "resnet18", "it starts and runs quickly")
+    elif is_lean and choices.hypes.semantic_model:
+        reason = "this CPU has too little time for a ResNet-50 as well"
+        choices.choose("slim_basename", "mobilenetv4", reason)
     else:
         choices.choose("slim_basename", "resnet50", "it has learned to find things in photographs")
-
-    # Whoever brings the backbone's weights as a file may have no connection to fetch more.
-    can_load = hypes.semantic_ckpt or not hypes.slim_ckpt
-    fills_a_patch = _small_box_share(survey) * Profile().most_patches >= 0.6
-    is_affordable = minutes >= BRIEF_MINUTES and hypes.optimise_for == "accuracy"
-    look = survey.look() if can_load and fills_a_patch and is_affordable else None
-    if look and look.variety > _VARIED and look.plainness < _TWO_TONED:
-        choices.choose("semantic_model", "dinov2_small", "the photographs differ widely")
 
 
 def _choose_tokens(

@@ -91,7 +91,7 @@ class Plan:
 
 
 def make_plans(
-    stages: Stages, inputs: Sequence[Inputs], fallback: Mapping[str, Any] = {}
+    stages: Stages, inputs: Sequence[Inputs], fallback: Mapping[str, Any] = {}, slowness: float = 1
 ) -> list[Plan]:
     """Plan each of a run's stages with `make_plan`. `inputs` has the data of each."""
     plans: list[Plan] = []
@@ -104,7 +104,7 @@ def make_plans(
             kept = [key for key in LAYER_KEYS if key not in given_values(hypes)]
             values = {key: getattr(plans[-1].hypes, key) for key in kept}
             hypes = updated(hypes, values | {"derived": [*(hypes.derived or []), *kept]})
-        plan = make_plan(hypes, data, fallback)
+        plan = make_plan(hypes, data, fallback, slowness)
         for key in END_POINT_KEYS:
             if name := getattr(plan.hypes, key):  # a later stage's network is not built yet
                 ARCHITECTURES[plan.hypes.slim_basename].end_point(name, key)
@@ -112,10 +112,13 @@ def make_plans(
     return plans
 
 
-def make_plan(hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}) -> Plan:
+def make_plan(
+    hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}, slowness: float = 1
+) -> Plan:
     """Choose every derived key that `hypes` leaves open, and record where the inputs are.
 
     `fallback` has keys that stand in for derived ones, whose weights cannot be downloaded.
+    `slowness` is the CPU's, as `derive_settings` takes it.
     """
     facts: dict[str, Any] = {**inputs.paths, "format_version": FORMAT_VERSION}
     if hypes.solver.weights:
@@ -131,7 +134,7 @@ def make_plan(hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}) ->
     counted = len(train.classes) + 1
     if hypes.format_version is None and given_values(hypes).get("num_classes", counted) != counted:
         warn(f"num_classes has no effect: with the background, the labels have {counted} classes.")
-    hypes, from_data = derive_settings(updated(hypes, facts), train, accelerator())
+    hypes, from_data = derive_settings(updated(hypes, facts), train, accelerator(), slowness)
     hypes, from_device = choose_capacity(hypes, len(train.annotations))
     return Plan(hypes, inputs.splits, from_data + from_device)
 

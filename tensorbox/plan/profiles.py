@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-LONG_MINUTES = 15
+LEAN_MINUTES, LONG_MINUTES = 1, 15
 
 
 class Profile(NamedTuple):
@@ -34,11 +34,14 @@ _SEMANTIC = Profile(
     roomy_crop_px=256,
     step_pixels=190_000,
 )
+_LEAN_SEMANTIC = _SEMANTIC._replace(step_pixels=130_000, most_patches=20)
 _LONG_SEMANTIC = _SEMANTIC._replace(neck_width=128, decoder_width=96, scale=1.25, most_patches=32)
 
 
 def profile_for(optimise_for: str, semantic_model: str | None, minutes: float) -> Profile:
     """The profile for the values of two hypes keys, and a run of about `minutes`."""
+    if semantic_model and minutes < LEAN_MINUTES:
+        return _LEAN_SEMANTIC
     if semantic_model:
         return _LONG_SEMANTIC if minutes >= LONG_MINUTES else _SEMANTIC
     return _QUICK if optimise_for == "speed" else Profile()

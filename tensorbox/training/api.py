@@ -87,6 +87,7 @@ def carry_out(request: Request) -> Path | None:
             for_workers = request.model_copy(update={"workers": 1}).model_dump_json()
             task = stack.enter_context(local_workers(request.workers, for_workers))
 
+        from tensorbox.model.int8.speed import slowness
         from tensorbox.plan.planning import SMALLEST_NETWORKS, can_do_with_less, make_plans
         from tensorbox.training.cluster.strategy import joined
         from tensorbox.training.runner import resume_run, start_run
@@ -95,7 +96,9 @@ def carry_out(request: Request) -> Path | None:
         console.say(cluster.describe())
         if request.resume:
             return resume_run(make_plans(stages, inputs), cluster, request)
-        plans = make_plans(stages, inputs)
+        is_timed = any(hypes.solver.max_minutes for hypes in stages.hypes)
+        slowest = cluster.largest(slowness())[0] if is_timed else 1  # so all workers plan alike
+        plans = make_plans(stages, inputs, slowness=slowest)
         try:
             return start_run(plans, cluster, request)
         except DownloadError as error:
@@ -109,7 +112,7 @@ def carry_out(request: Request) -> Path | None:
                 )
             else:
                 raise
-        return start_run(make_plans(stages, inputs, fallback), cluster, request)
+        return start_run(make_plans(stages, inputs, fallback, slowest), cluster, request)
 
 
 def _follow(request: Request, patience: float) -> Path:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tensorbox.annotations import Annotation, Dataset
+import tensorbox
+from tensorbox.annotations import Annotation, Dataset, read_dataset, write_dataset
 from tensorbox.hypes import load_hypes
 from tensorbox.plan.derive import derive_settings
 from tensorbox.runs.hypes_file import read_run_hypes, write_hypes
@@ -28,8 +29,8 @@ def pictures(folder, kind, box=40):
     return Dataset(tuple(annotations), ("thing",), folder)
 
 
-def chosen(dataset, keys={}, hypes="lstm_rezoom"):  # noqa: B006
-    return derive_settings(load_hypes(hypes, keys), dataset)[0]
+def chosen(dataset, keys={}, hypes="lstm_rezoom", **device):  # noqa: B006
+    return derive_settings(load_hypes(hypes, keys), dataset, **device)[0]
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,7 @@ def chosen(dataset, keys={}, hypes="lstm_rezoom"):  # noqa: B006
         ("one scene", 40, {}, "resnet50", False),
         ("varied", 40, {}, "resnet50", True),
         ("varied", 6, {}, "resnet50", False),  # far smaller than a patch
+        ("varied", 10, {}, "resnet50", False),  # two thirds of one, like heads in a classroom
         ("varied", 40, {"solver.max_minutes": 1}, "resnet18", False),
         ("varied", 40, {"semantic_model": None}, "resnet50", False),
         # What was written for the ResNet-18, perhaps with no network at hand, goes on working.
@@ -59,11 +61,51 @@ def test_the_networks_that_are_chosen(tmp_path, kind, box, keys, backbone, seman
     assert (hypes.slim_basename, bool(hypes.semantic_model)) == (backbone, semantic)
 
 
+@pytest.mark.parametrize(
+    "name", ["adl-rundle", "aquarium", "bccd", "chess", "deeppcb", "scut-head"]
+)
+def test_of_the_real_sets_only_the_one_that_gains_gets_the_semantic_model(shared, name):
+    hypes = chosen(read_dataset(shared / "datasets" / name / "train.coco.json"))
+    assert bool(hypes.semantic_model) == (name == "aquarium")
+
+
 def test_a_long_run_looks_more_closely_at_varied_photographs(tmp_path):
     photos = pictures(tmp_path, "varied", box=16)
     short, long = (chosen(photos, {"solver.max_minutes": minutes}) for minutes in (5, 30))
     assert (short.semantic_grid, long.semantic_grid) == ([27, 20], [35, 26])
     assert long.image_scale > short.image_scale
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "backbone", "grid", "repeats"),
+    [
+        ("varied", {}, "mobilenetv4", [23, 17], 8),
+        ("varied", {"slim_basename": "resnet50"}, "resnet50", [23, 17], 8),
+        ("varied", {"solver.max_minutes": 30}, "resnet50", [27, 20], 1),  # as in 5 of a recent CPU
+        ("varied", {"solver.max_iter": 2000}, "resnet50", [27, 20], 1),  # alike on every CPU
+        ("varied", {"semantic_model": None}, "resnet50", None, 1),
+        ("one scene", {}, "resnet50", None, 1),
+    ],
+)
+def test_a_slow_cpu_does_not_spend_its_minutes_on_frozen_layers(
+    tmp_path, kind, keys, backbone, grid, repeats
+):
+    few = pictures(tmp_path, kind, box=16)
+    hypes = chosen(replace(few, annotations=few.annotations * 50), keys, slowness=7)
+    assert (hypes.slim_basename, hypes.data.repeats) == (backbone, repeats)
+    assert (hypes.semantic_model and hypes.semantic_grid) == grid
+
+
+@pytest.mark.parametrize(("seconds", "backbone"), [(0.001, "resnet50"), (0.06, "mobilenetv4")])
+def test_training_chooses_by_the_best_of_its_timings(tmp_path, monkeypatch, seconds, backbone):
+    def timings(work, **counts):
+        assert np.allclose(work()[0], 1)  # the products are with an identity matrix
+        return [9, seconds, 9]
+
+    monkeypatch.setattr("timeit.repeat", timings)
+    monkeypatch.setattr("tensorbox.training.runner.start_run", lambda plans, *rest: plans[0].hypes)
+    write_dataset(pictures(tmp_path, "varied"), labels := tmp_path / "labels.json", "coco")
+    assert tensorbox.train(train_boxes=labels, test_boxes=labels).slim_basename == backbone
 
 
 def test_a_set_too_large_for_the_token_cache_or_the_time_repeats_its_images(tmp_path):
