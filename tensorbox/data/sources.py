@@ -61,7 +61,7 @@ def read_labels(path: str | Path, data: Data, problems: list[Problem] | None = N
     message = (
         f"it holds a model's predictions. Left out {count(doubtful, 'box')} with a score below "
         f"{data.min_score:g}, and took the rest for the truth. Correct them first if you can. "
-        "--set data.min_score=SCORE changes the limit."
+        "To change the limit, train with --set data.min_score=SCORE."
     )
     report([Problem("predicted set", str(dataset.source), message, False)], problems)
     kept = tuple(_from_score(each, data.min_score) for each in dataset.annotations)

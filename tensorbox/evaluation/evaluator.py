@@ -17,7 +17,7 @@ from tensorbox.evaluation.pictures import write_pictures
 from tensorbox.evaluation.result import Evaluation
 from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import table_summary
-from tensorbox.evaluation.truth import leak_cautions, read_truth, truth_for
+from tensorbox.evaluation.truth import GivenLabels, leak_cautions, read_truth, truth_for
 from tensorbox.folders import expanded
 from tensorbox.inference.detector import Detector, metadata_of
 from tensorbox.inference.engines import format_of
@@ -68,16 +68,16 @@ def evaluate(
         raise TensorBoxError(f"--expname '{expname}' cannot be part of a file name. Simplify it.")
     if (weights is None) == (predictions is None):
         raise TensorBoxError("Give either --weights or --predictions.")
-    truth = None if test_boxes is None else read_truth(test_boxes, label_format)
 
     if predictions is not None:
-        if truth is None:
+        if test_boxes is None:
             raise TensorBoxError("--predictions needs --test_boxes, the labels to score against.")
         if tau is not None or max_boxes is not None or tile or show_suppressed:
             raise TensorBoxError(
                 "--tau, --max_boxes, --tile and --show_suppressed need a model to run. "
                 "Leave them out, or give --weights instead of --predictions."
             )
+        truth = read_truth(test_boxes, label_format)
         truth, saved = with_same_classes(truth, read_predictions(predictions, truth))
         found = paired_with(truth, saved)
         outputs = _output_files(out, found.source, truth, expname, iou_threshold)
@@ -86,8 +86,9 @@ def evaluate(
         write_pictures(found, outputs.picture_paths(truth), result.scores.min_conf)
         return result.scores
 
+    given = None if test_boxes is None else GivenLabels(test_boxes, label_format)
     detector = Detector.load(str(weights), tau=tau, max_boxes=max_boxes)
-    truth = truth_for(detector, truth)
+    truth = truth_for(detector, given)
     source, size = detector.source, None
     is_export = format_of(source) is not None
     if show_suppressed and (is_export or tile):

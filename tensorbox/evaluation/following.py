@@ -16,7 +16,7 @@ from tensorbox.evaluation.evaluator import check_ranges
 from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import OutputFiles
 from tensorbox.evaluation.result import Evaluation, named_figures
-from tensorbox.evaluation.truth import read_truth, truth_for
+from tensorbox.evaluation.truth import GivenLabels, truth_for
 from tensorbox.folders import expanded
 from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint, is_running, list_checkpoints
@@ -46,7 +46,7 @@ def follow(
         raise TensorBoxError(
             f"{run} is not a run folder: it has no {HYPES_FILE}. Give one that train made."
         )
-    given = None if test_boxes is None else read_truth(test_boxes, label_format)
+    given = None if test_boxes is None else GivenLabels(test_boxes, label_format)
     folder = run / "evaluation" if out is None else expanded(out)
     say(f"Following {run}. Results go to {folder}")
 

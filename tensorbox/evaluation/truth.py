@@ -1,6 +1,6 @@
 """Reading the labelled images that a model or saved predictions are scored against."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorbox.annotations import (
@@ -13,7 +13,7 @@ from tensorbox.annotations import (
     with_classes,
 )
 from tensorbox.annotations.problems import refuse_lost_boxes
-from tensorbox.console import count, warn
+from tensorbox.console import count, muted, warn
 from tensorbox.data.history import History
 from tensorbox.data.holdout import found_among, is_held_out
 from tensorbox.data.identity import identify
@@ -25,6 +25,25 @@ from tensorbox.images import read_image, read_size
 from tensorbox.inference.detector import Detector, metadata_of
 from tensorbox.inference.engines import format_of
 from tensorbox.runs.history import read_history
+
+
+@dataclass(frozen=True)
+class GivenLabels:
+    """Test labels that the user names. Each model reads them as its training read its own.
+
+    A fault in them is raised at once, so that its message does not wait for a model to load.
+    """
+
+    path: str | Path
+    label_format: str = ""
+
+    def __post_init__(self) -> None:
+        with muted():  # which warnings apply depends on the model
+            read_truth(self.path, self.label_format)
+
+    def read(self, data: Data) -> Dataset:
+        keys = data.model_copy(update={"label_format": self.label_format})
+        return _test_split(read_labels(self.path, keys))
 
 
 def read_truth(path: str | Path, label_format: str = "") -> Dataset:
@@ -40,13 +59,13 @@ def _test_split(dataset: Dataset) -> Dataset:
     return truth
 
 
-def truth_for(detector: Detector, truth: Dataset | None) -> Dataset:
-    """Prepare `truth`, or else the run's own test set, for scoring this detector.
+def truth_for(detector: Detector, given: GivenLabels | None) -> Dataset:
+    """Prepare the `given` labels, or else the run's own test set, for scoring this detector.
 
     The result has the detector's classes, in its order, and only images that can be read.
     """
     data = metadata_of(detector).data
-    truth = truth or _own_test_set(data, detector.source)
+    truth = given.read(data) if given else _own_test_set(data, detector.source)
     if not is_held_out(truth):  # which was recorded under the new names
         truth = renamed_where_present(truth, data.rename)
     classes, used = detector.classes, used_classes(truth)

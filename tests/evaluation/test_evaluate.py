@@ -86,6 +86,26 @@ def test_min_conf_limits_drawings_and_counts_but_not_the_saved_boxes(fake_run):
     assert names_in(run) == {"hypes.json", "save.ckpt-5.index"}
 
 
+@pytest.mark.parametrize(("skip", "images"), [(True, 1), (False, 2)])
+def test_given_labels_leave_out_unlabelled_images_as_the_run_did(fake_run, capsys, skip, images):
+    run = fake_run(data={"skip_unlabelled_images": skip})
+    Path("yolo").mkdir()
+    for name in "ab":
+        Image.open("data/x/1.png").save(f"yolo/{name}.png")
+    Path("yolo/a.txt").write_text("0 .2 .4 .2 .4\n0 .7 .4 .2 .4")
+
+    assert tensorbox.evaluate(run, "yolo", out="out").images == images
+    assert capsys.readouterr().err.count("no label file") == images - 1
+
+
+@pytest.mark.parametrize(("least", "objects"), [(0.25, 1), (0, 2)])
+def test_given_labels_leave_out_doubtful_boxes_as_the_run_did(fake_run, label_file, least, objects):
+    run = fake_run(data={"min_score": least})
+    boxes = [(20, 20, 60, 60, None, 0.9), (70, 20, 90, 60, None, 0.01)]
+    labels = label_file(Path("data/drafted.json"), {"x/1.png": boxes})
+    assert tensorbox.evaluate(run, labels, out="out").objects == objects
+
+
 def test_scoring_the_saved_predictions_again_leaves_them_alone(fake_run):
     first = tensorbox.evaluate(fake_run(), out="out")
     saved = Path("out/predictions.json")

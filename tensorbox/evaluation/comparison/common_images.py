@@ -15,7 +15,7 @@ from tensorbox.console import count, muted, say
 from tensorbox.data.identity import ImageId, ImageIndex, identify
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.detecting import detect
-from tensorbox.evaluation.truth import history_of, truth_for
+from tensorbox.evaluation.truth import GivenLabels, history_of, truth_for
 from tensorbox.inference import Detector
 from tensorbox.inference.engines import format_of
 
@@ -23,7 +23,7 @@ _CURE = "Name labelled images that are new to all of them with --test_boxes."
 
 
 def common_test_set(
-    detectors: Mapping[str, Detector], given: Dataset | None
+    detectors: Mapping[str, Detector], given: GivenLabels | None
 ) -> tuple[Dataset, list[str]]:
     """Choose the test set for the named models, and return it with cautions about its fairness.
 
