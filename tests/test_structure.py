@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = [
     *("errors", "console", "interrupts", "hardware", "runtime", "folders", "outputs"),
     *("checkpoint_names", "plain_paths", "boxes", "images", "video", "streams", "drawing", "hypes"),
-    *("annotations", "data", "feed", "model", "runs", "plan"),
+    *("annotations", "pages", "data", "feed", "model", "runs", "plan"),
     *("inference", "evaluation", "counting", "training", "labelling", "cli"),
 ]
 

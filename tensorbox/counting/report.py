@@ -6,15 +6,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
-from tensorbox import __version__
-from tensorbox.annotations.files import writing
-from tensorbox.console import count
 from tensorbox.counting.history import Timeline
 from tensorbox.counting.pictures import clock
+from tensorbox.pages import write_page
 
 _WIDTH, _HEIGHT = 500, 170  # of a chart's plot area
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
@@ -32,11 +29,6 @@ def write_report(
     The series of `timeline` are the objects in view, each line's forward and backward totals, and
     each zone's occupancy. `pictures` has the RGB images `frame` and `heat`. `video` is a file name.
     """
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tensorbox", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
     times, values = timeline.samples()
     end = max(summary["seconds"], timeline.step)
     zones_from = 1 + 2 * len(summary["lines"])
@@ -44,8 +36,10 @@ def write_report(
     def chart(first: int, series: int) -> dict[str, Any]:
         return _chart(times, values[:, first : first + series], end, summary["gaps"])
 
-    page = environment.get_template("counting/report.html").render(
-        summary,
+    write_page(
+        "counting/report.html",
+        path,
+        **summary,
         title=summary["source"] if summary["live"] else Path(summary["source"]).name,
         in_view=chart(0, 1),
         line_charts=[chart(first, 2) for first in range(1, zones_from, 2)],
@@ -53,11 +47,7 @@ def write_report(
         pictures={name: _data_url(image) for name, image in pictures.items()},
         video=video,
         clock=clock,
-        count=count,
-        version=__version__,
     )
-    with writing(path) as file:
-        file.write(page)
 
 
 def _chart(

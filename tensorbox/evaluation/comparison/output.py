@@ -10,10 +10,10 @@ import numpy as np
 
 from tensorbox.console import count
 from tensorbox.evaluation.comparison.ranking import Comparison, RankedModel
-from tensorbox.evaluation.report import write_page
 from tensorbox.evaluation.result import named_figures
 from tensorbox.evaluation.summary import table_lines
 from tensorbox.evaluation.uncertainty import interval_text
+from tensorbox.pages import write_page
 
 NOISE = (
     "Noise here is the luck of the test images. Training again with another seed also moves AP, "
@@ -64,10 +64,11 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     ends = [x for e in comparison.entries for x in e.difference_interval or (e.difference,)]
     span = min(*ends, -0.001), max(*ends, 0.001)
     write_page(
-        "comparison.html",
+        "evaluation/report/comparison.html",
         folder / "comparison.html",
         comparison=comparison,
         noise=NOISE,
+        interval_text=interval_text,
         difference_text=difference_text,
         setting_text=setting_text,
         percent=lambda value: round(float(np.interp(value, span, (3, 97))), 2),

@@ -4,21 +4,18 @@ Every figure is computed here, for each position of the threshold slider. The pa
 looks them up, so the page and `metrics.json` cannot disagree.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from tensorbox import __version__
-from tensorbox.console import count
 from tensorbox.drawing import class_colour
 from tensorbox.evaluation.diagnosis import Outcome
 from tensorbox.evaluation.metrics import Figures, PRCurve
 from tensorbox.evaluation.report.examples import gap_examples, worst_examples
 from tensorbox.evaluation.result import Evaluation, named_figures
 from tensorbox.evaluation.uncertainty import interval_text
+from tensorbox.pages import write_page
 
 _SLIDER_STEPS = 100
 _CURVE_POINTS = 200
@@ -27,28 +24,15 @@ _CURVE_POINTS = 200
 def write_report(result: Evaluation, path: Path) -> None:
     """Write the report of one evaluation."""
     write_page(
-        "page.html",
+        "evaluation/report/page.html",
         path,
         source=result.predictions.source,
         test_boxes=result.truth.source,
         scores=result.scores,
         cautions=result.cautions,
+        interval_text=interval_text,
         data=_page_data(result),
     )
-
-
-def write_page(template: str, path: Path, **values: Any) -> None:
-    """Fill one of this folder's templates with `values`, all escaped, and write it to `path`."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.policies["json.dumps_function"] = _compact_json
-    page = environment.get_template(template).render(
-        count=count, interval_text=interval_text, version=__version__, **values
-    )
-    path.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _page_data(result: Evaluation) -> dict[str, Any]:
@@ -99,7 +83,3 @@ def _curve_points(curve: PRCurve) -> np.ndarray:
     distances = np.abs(np.diff(points, axis=0, prepend=points[:1])).sum(axis=1).cumsum()
     chosen = np.searchsorted(distances, np.linspace(0, distances[-1], _CURVE_POINTS))
     return points[np.unique(chosen)]
-
-
-def _compact_json(data: Any, **_: Any) -> str:
-    return json.dumps(data, separators=(",", ":"), default=lambda array: array.round(6).tolist())

@@ -1,0 +1,29 @@
+"""Writing a report as one HTML page, with the head and the style that all reports share."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tensorbox import __version__
+from tensorbox.annotations.files import writing
+from tensorbox.console import count
+
+
+def write_page(template: str, path: Path, /, **values: Any) -> None:
+    """Fill a template with `values`, all escaped. `template` is its path inside the package."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tensorbox", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.policies["json.dumps_function"] = _compact_json
+    environment.globals |= {"count": count, "version": __version__}
+    page = environment.get_template(template).render(values)
+    with writing(path) as file:
+        file.write(page)
+
+
+def _compact_json(data: Any, **_: Any) -> str:
+    return json.dumps(data, separators=(",", ":"), default=lambda array: array.round(6).tolist())
