@@ -1,6 +1,7 @@
 """TensorBox: a box detector for crowded scenes that you train on your own images."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from tensorbox.errors import TensorBoxError
@@ -23,6 +24,8 @@ __all__ = [
     "train",
 ]
 __version__ = "2.0.0"
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report to its makers
 
 _HOMES = {
     "Detections": "inference",

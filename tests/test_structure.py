@@ -1,6 +1,7 @@
 """The order of imports, and docs that stay in step with the code."""
 
 import ast
+import os
 import re
 import runpy
 import subprocess
@@ -56,6 +57,14 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name(words, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     assert main(words.split()) != 0
     assert "~x" in capsys.readouterr().err
+
+
+def test_onnx_runtime_is_told_not_to_report_before_any_module_can_load_it():
+    environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
+    script = "import os, sys, tensorbox; print(os.getenv('ORT_DISABLE_TELEMETRY'), *sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    setting, *modules = printed.split()
+    assert setting == "1" and "onnxruntime" not in modules
 
 
 def test_help_loads_nothing_heavy():

@@ -1,7 +1,6 @@
 """Importing optional packages, with a message that says how to install a missing one."""
 
 import importlib
-import os
 from types import ModuleType
 
 from tensorbox.errors import TensorBoxError
@@ -11,7 +10,6 @@ _PACKAGES = {"ai_edge_litert": "ai-edge-litert"}  # those that pip knows by anot
 
 def import_extra(module: str) -> ModuleType:
     """Import `module`, which is optional or is left out of a light install."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report to its makers
     try:
         return importlib.import_module(module)
     except ImportError as error:
