@@ -47,6 +47,7 @@ def run(options: argparse.Namespace) -> int:
     from tensorbox.drawing import save_image
     from tensorbox.feed.contact_sheet import contact_sheet
     from tensorbox.hypes.loading import DEFAULT_HYPES, load_hypes
+    from tensorbox.model.int8.speed import slowness
     from tensorbox.plan.coverage import coverage_lines
     from tensorbox.plan.derive import derive_settings
 
@@ -62,7 +63,7 @@ def run(options: argparse.Namespace) -> int:
     train, hypes = found.train, given
     figures = [*description_lines(found.sets), ""]
     if class_counts(train):
-        hypes, derived = derive_settings(given, train)
+        hypes, derived = derive_settings(given, train, slowness=slowness)
         figures += [f"With the hypes {hypes_name}:", *derived]
         figures += [*coverage_lines(train, given, hypes), ""]
 

@@ -12,7 +12,7 @@ from tensorbox.feed.grids import LEVEL_CELLS, Grid
 from tensorbox.hypes import Hypes, updated
 from tensorbox.hypes.sizing import PYRAMID_STEP
 from tensorbox.plan.choices import Choices
-from tensorbox.plan.layers import choose_layers
+from tensorbox.plan.layers import Slowness, choose_layers
 from tensorbox.plan.profiles import Profile
 from tensorbox.plan.survey import Survey
 
@@ -24,12 +24,12 @@ _ACCELERATED_PIXELS = 800_000  # as in 16 ImageNet crops, a usual least for one 
 
 
 def derive_settings(
-    hypes: Hypes, train: Dataset, accelerator: str | None = None, slowness: float = 1
+    hypes: Hypes, train: Dataset, accelerator: str | None = None, slowness: Slowness = lambda: 1
 ) -> tuple[Hypes, list[str]]:
     """Record the classes and the image size, and choose each derived key that was not given.
 
-    `accelerator` is `GPU` or `TPU`, or None on a CPU. That CPU takes `slowness` times as long as a
-    recent one for the frozen layers.
+    `accelerator` is `GPU` or `TPU`, or None on a CPU. `slowness` is called only where a choice
+    depends on that CPU's speed.
     """
     for name in sorted(hypes.solver.class_weights.keys() - set(train.classes)):
         warn(f"solver.class_weights names '{name}', which is not a class of this run.")

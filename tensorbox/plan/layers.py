@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,6 +22,8 @@ LAYER_KEYS = (
     *("later_feat_channels", "lstm_size", "rezoom_context"),
 )
 BRIEF_MINUTES = 1.5  # in less, starting the larger networks costs more than they bring
+
+Slowness = Callable[[], float]  # times this CPU: how many times as long it takes as a recent one
 
 _STEPS_PER_MINUTE = 400  # so that a length in steps gives the same network on every CPU
 _USUAL_BATCH = 4
@@ -45,20 +48,18 @@ def run_minutes(solver: Solver, images: int, accelerator: str | None, slowness: 
 
 
 def choose_layers(
-    choices: Choices, survey: Survey, images: int, accelerator: str | None, slowness: float
+    choices: Choices, survey: Survey, images: int, accelerator: str | None, slowness: Slowness
 ) -> Profile:
     """Choose for a training set of `images` images. Starting weights keep their own layers.
 
     Returns the constants with which the other keys are to be derived for these layers.
     """
-    # Most of a run with the semantic model is 8-bit arithmetic, so `slowness` shortens only those.
-    minutes = run_minutes(choices.hypes.solver, images, accelerator)
-    semantic_minutes = run_minutes(choices.hypes.solver, images, accelerator, slowness)
-    is_new = not choices.hypes.solver.weights
+    solver = choices.hypes.solver
+    minutes, is_new = run_minutes(solver, images, accelerator), not solver.weights
     # A resumed run has all its layers already, and its starting weights may be gone by now.
-    weights = "" if all(map(choices.is_given, LAYER_KEYS)) else choices.hypes.solver.weights
+    weights = "" if all(map(choices.is_given, LAYER_KEYS)) else solver.weights
     if is_new:
-        _choose_pretrained(choices, survey, minutes, is_lean=semantic_minutes < LEAN_MINUTES)
+        _choose_semantic_model(choices, survey, minutes)
     elif earlier := _layers_of_weights(weights, choices.hypes.recipe):
         same_backbone = not choices.is_given("slim_basename") or (
             earlier.slim_basename == choices.hypes.slim_basename
@@ -67,16 +68,19 @@ def choose_layers(
             if same_backbone or key != "slim_top_lname":
                 choices.choose(key, getattr(earlier, key), "as in the run that gives the weights")
 
-    profile = profile_for(
-        choices.hypes.optimise_for, choices.hypes.semantic_model, semantic_minutes
-    )
+    is_brief = minutes < BRIEF_MINUTES
+    if choices.hypes.semantic_model and solver.max_minutes and not accelerator:
+        # Most of such a run is 8-bit arithmetic, at which CPUs differ the most.
+        minutes = run_minutes(solver, images, accelerator, slowness())
+    profile = profile_for(choices.hypes.optimise_for, choices.hypes.semantic_model, minutes)
     if is_new:
+        _choose_backbone(choices, is_brief, is_lean=minutes < LEAN_MINUTES)
         choices.choose("later_feat_channels", profile.neck_width, f"suits {profile.purpose}")
         choices.choose("lstm_size", profile.decoder_width, f"suits {profile.purpose}")
         if choices.hypes.use_rezoom:
             choices.choose("rezoom_context", True, "helps the second stage to tell classes apart")
     if choices.hypes.semantic_model:
-        _choose_tokens(choices, survey, profile.most_patches, images, semantic_minutes)
+        _choose_tokens(choices, survey, profile.most_patches, images, minutes)
     return profile
 
 
@@ -92,7 +96,7 @@ def implied_backbone(*networks: NetworkSettings) -> str | None:
     return "resnet18" if any(names) or any(each.slim_ckpt for each in networks) else None
 
 
-def _choose_pretrained(choices: Choices, survey: Survey, minutes: float, is_lean: bool) -> None:
+def _choose_semantic_model(choices: Choices, survey: Survey, minutes: float) -> None:
     hypes = choices.hypes
     # Whoever brings the backbone's weights as a file may have no connection to fetch more.
     can_load = hypes.semantic_ckpt or not hypes.slim_ckpt
@@ -102,13 +106,16 @@ def _choose_pretrained(choices: Choices, survey: Survey, minutes: float, is_lean
     if look and look.variety > _VARIED and look.plainness < _TWO_TONED:
         choices.choose("semantic_model", "dinov2_small", "the photographs differ widely")
 
+
+def _choose_backbone(choices: Choices, is_brief: bool, is_lean: bool) -> None:
+    hypes = choices.hypes
     if implied := implied_backbone(hypes.network):
         choices.choose("slim_basename", implied, "the given weights and end points are its own")
     elif hypes.optimise_for == "speed":
         choices.choose("slim_basename", "mobilenetv4", "it predicts quickly")
-    elif minutes < BRIEF_MINUTES:
+    elif is_brief:
         choices.choose("slim_basename", "resnet18", "it starts and runs quickly")
-    elif is_lean and choices.hypes.semantic_model:
+    elif is_lean and hypes.semantic_model:
         reason = "this CPU has too little time for a ResNet-50 as well"
         choices.choose("slim_basename", "mobilenetv4", reason)
     else:

@@ -18,7 +18,7 @@ from tensorbox.model.pretrained.hub import HubWeights
 from tensorbox.plan.capacity import choose_capacity
 from tensorbox.plan.derive import derive_settings
 from tensorbox.plan.inputs import Inputs
-from tensorbox.plan.layers import END_POINT_KEYS, LAYER_KEYS, implied_backbone
+from tensorbox.plan.layers import END_POINT_KEYS, LAYER_KEYS, Slowness, implied_backbone
 from tensorbox.plan.request import Stages
 from tensorbox.runs.checkpoints import stage_folder
 from tensorbox.runs.state import Position
@@ -91,7 +91,10 @@ class Plan:
 
 
 def make_plans(
-    stages: Stages, inputs: Sequence[Inputs], fallback: Mapping[str, Any] = {}, slowness: float = 1
+    stages: Stages,
+    inputs: Sequence[Inputs],
+    fallback: Mapping[str, Any] = {},
+    slowness: Slowness = lambda: 1,
 ) -> list[Plan]:
     """Plan each of a run's stages with `make_plan`. `inputs` has the data of each."""
     plans: list[Plan] = []
@@ -113,7 +116,7 @@ def make_plans(
 
 
 def make_plan(
-    hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}, slowness: float = 1
+    hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}, slowness: Slowness = lambda: 1
 ) -> Plan:
     """Choose every derived key that `hypes` leaves open, and record where the inputs are.
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +97,7 @@ def carry_out(request: Request) -> Path | None:
         console.say(cluster.describe())
         if request.resume:
             return resume_run(make_plans(stages, inputs), cluster, request)
-        is_timed = any(hypes.solver.max_minutes for hypes in stages.hypes)
-        slowest = cluster.largest(slowness())[0] if is_timed else 1  # so all workers plan alike
+        slowest = cache(lambda: cluster.largest(slowness())[0])  # so all workers plan alike
         plans = make_plans(stages, inputs, slowness=slowest)
         try:
             return start_run(plans, cluster, request)

@@ -8,6 +8,7 @@ from PIL import Image
 
 import tensorbox
 from tensorbox.annotations import Annotation, Dataset, read_dataset, write_dataset
+from tensorbox.cli import main
 from tensorbox.hypes import load_hypes
 from tensorbox.plan.derive import derive_settings
 from tensorbox.runs.hypes_file import read_run_hypes, write_hypes
@@ -91,13 +92,22 @@ def test_a_slow_cpu_does_not_spend_its_minutes_on_frozen_layers(
     tmp_path, kind, keys, backbone, grid, repeats
 ):
     few = pictures(tmp_path, kind, box=16)
-    hypes = chosen(replace(few, annotations=few.annotations * 50), keys, slowness=7)
+    hypes = chosen(replace(few, annotations=few.annotations * 50), keys, slowness=lambda: 7)
     assert (hypes.slim_basename, hypes.data.repeats) == (backbone, repeats)
     assert (hypes.semantic_model and hypes.semantic_grid) == grid
 
 
+@pytest.mark.parametrize(
+    ("kind", "keys", "device"),
+    [("one scene", {}, None), ("varied", {"solver.max_iter": 2000}, None), ("varied", {}, "GPU")],
+)
+def test_the_cpu_is_not_timed_where_its_speed_changes_nothing(tmp_path, kind, keys, device):
+    hypes = chosen(pictures(tmp_path, kind), keys, accelerator=device, slowness=pytest.fail)
+    assert hypes.slim_basename == "resnet50"
+
+
 @pytest.mark.parametrize(("seconds", "backbone"), [(0.001, "resnet50"), (0.06, "mobilenetv4")])
-def test_training_chooses_by_the_best_of_its_timings(tmp_path, monkeypatch, seconds, backbone):
+def test_train_and_check_go_by_the_best_timing(tmp_path, monkeypatch, capsys, seconds, backbone):
     def timings(work, **counts):
         assert np.allclose(work()[0], 1)  # the products are with an identity matrix
         return [9, seconds, 9]
@@ -106,6 +116,8 @@ def test_training_chooses_by_the_best_of_its_timings(tmp_path, monkeypatch, seco
     monkeypatch.setattr("tensorbox.training.runner.start_run", lambda plans, *rest: plans[0].hypes)
     write_dataset(pictures(tmp_path, "varied"), labels := tmp_path / "labels.json", "coco")
     assert tensorbox.train(train_boxes=labels, test_boxes=labels).slim_basename == backbone
+    main(["check", str(labels), "--out", str(tmp_path / "check")])
+    assert f"slim_basename = {backbone}" in capsys.readouterr().out
 
 
 def test_a_set_too_large_for_the_token_cache_or_the_time_repeats_its_images(tmp_path):

@@ -4,14 +4,14 @@ import timeit
 
 import numpy as np
 
-from tensorbox.model.int8.graph import FUSED, Graph
-
 _USUAL_RATE = 300e9  # multiplications a second, about those of two cores with VNNI
 _ROWS, _WIDTH, _PRODUCTS = 1024, 768, 4
 
 
 def slowness() -> float:
     """How many times as long this CPU takes as a recent one: 1 or more. It is timed just now."""
+    from tensorbox.model.int8.graph import FUSED, Graph  # `check` seldom needs ONNX Runtime
+
     graph, x = Graph([_ROWS, _WIDTH]), Graph.INPUT
     weights, scales = np.eye(_WIDTH, dtype=np.int8), np.ones(_WIDTH, np.float32)
     for _ in range(_PRODUCTS):
