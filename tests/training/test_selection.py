@@ -95,6 +95,12 @@ def test_a_length_in_steps_ends_on_the_whole_test_set(monkeypatch):
     assert run.record.final.ap == pytest.approx(0.8, abs=0.011)
 
 
+def test_the_stored_threshold_keeps_its_box_in_a_runtime_that_rounds_down(monkeypatch):
+    run = Run(monkeypatch, 20, {"solver.max_iter": 400})
+    run.go(RISING)
+    assert 0.9999 < run.record.threshold < np.nextafter(np.float32(1), 0)  # correct boxes score 1
+
+
 def test_the_final_score_is_that_of_the_best_checkpoint(monkeypatch):
     run = Run(monkeypatch, 200, {"solver.max_iter": 400})
     run.go({100: 0.2, 200: 0.9, 300: 0.6, 400: 0.5})

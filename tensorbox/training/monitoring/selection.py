@@ -27,6 +27,8 @@ from tensorbox.training.monitoring.validation_budget import (
 GiveUp = Callable[[], bool]  # asked before each image
 # The prediction for each of the first images in order, or None for one that has been skipped.
 _Predictions = list[Annotation | None]
+# The best threshold is the score of one box, which another runtime may round a little lower.
+_ROUNDING = 1e-5
 
 _COST_OF_LEARNING = 2  # a pixel in a training step, against one in a prediction
 _TIMED_IMAGES = 4  # that the network's speed is judged by
@@ -130,7 +132,7 @@ class Selector:
         bootstrap = Bootstrap.of(truth)
         scores = score(truth, found, bootstrap=bootstrap)
         if is_latest and scores.f1 > 0:
-            record.threshold = scores.threshold
+            record.threshold = scores.threshold - _ROUNDING
         is_whole = len(predictions) == self.test_images
         record.final = FinalScore(
             images=len(predictions),
@@ -228,7 +230,7 @@ class Selector:
         record.stale_validations = 0 if scores.ap > highest else record.stale_validations + 1
         record.curve = [*record.curve, (step, scores.ap)]
         if scores.f1 > 0:
-            record.threshold = scores.threshold
+            record.threshold = scores.threshold - _ROUNDING
 
     def _predict_up_to(self, images: int, predictions: _Predictions, give_up: GiveUp) -> bool:
         """Extend `predictions` to the first `images` images. Returns False if it gave up."""
