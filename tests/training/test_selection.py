@@ -12,9 +12,9 @@ from tensorbox.annotations import Annotation, Dataset
 from tensorbox.data.subsets import stratified_order
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
-from tensorbox.runs.state import Position, State, Validations
+from tensorbox.runs.state import FinalScore, Position, State, Validations
 from tensorbox.training.monitoring import selection
-from tensorbox.training.monitoring.advice import class_advice, length_advice
+from tensorbox.training.monitoring.advice import class_advice, closing_lines, length_advice
 from tensorbox.training.solver.clock import with_length
 
 
@@ -193,3 +193,13 @@ def test_only_a_class_that_is_both_weak_and_rare_is_short_of_examples():
     train = labelled([[0, 1, 4]] * 100 + [[2, 3]] * 5, "abcde")
     (advice,) = class_advice({"a": 0.8, "b": 0.3, "c": 0.2, "d": 0.9, "e": 0.8}, train)
     assert advice.startswith("Label more of 'c'") and "5 training boxes in 5 images" in advice
+
+
+@pytest.mark.parametrize(("steps", "is_advised"), [(60, False), (600, True)])
+def test_a_rare_class_gets_time_to_be_learned_before_more_labels_are_asked_for(steps, is_advised):
+    splits = SimpleNamespace(train=labelled([[0]] * 100 + [[1]] * 5, "ab"), test=labelled([[0, 1]]))
+    figures = {"images": 1, "ap50": 0.4, "ap": 0.2, "ap_interval": None, "cautions": []}
+    final = FinalScore(class_ap50s={"a": 0.8, "b": 0.0}, **figures)
+    record = Validations(curve=[(steps, 0.2)], best_step=steps, final=final)
+    said = " ".join(closing_lines(record, splits, 4 * steps, "COMMAND"))
+    assert ("Label more of 'b'" in said) == is_advised

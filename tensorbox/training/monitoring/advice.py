@@ -28,8 +28,9 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
     if final and splits.test is not splits.train:
         epochs = samples / len(splits.train.annotations)
         length = length_advice(record.curve, record.validation_images, final.ap50, epochs, extend)
-        classes = islice(class_advice(final.class_ap50s, splits.train), _MOST_CLASSES)
-        for advice in filter(None, [length, *classes]):
+        is_young = record.curve[-1][0] < _FEW_STEPS  # rare classes are the last to be learned
+        classes = class_advice({} if is_young else final.class_ap50s, splits.train)
+        for advice in filter(None, [length, *islice(classes, _MOST_CLASSES)]):
             yield f"Advice: {advice}"
         yield from (f"Caution: {sentence}" for sentence in final.cautions)
 
