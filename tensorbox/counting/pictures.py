@@ -73,7 +73,7 @@ class Canvas:
             _paste(picture, _tag(region.name, self._text, colour), round(x) + 3, round(y) + 3)
 
     def draw_counts(self, picture: np.ndarray, counter: Counter, tracks: Tracks) -> None:
-        lines = [f"{clock(tracks.time)}   {len(tracks.ids)} in view", *counter.status()]
+        lines = [f"{clock(tracks.time)} | {len(tracks.ids)} in view", *counter.status()]
         for row, text in enumerate(lines):
             tag = _tag(text, self._text, _DARK)
             if (row + 1) * len(tag) < len(picture) / 2:

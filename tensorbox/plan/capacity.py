@@ -24,7 +24,7 @@ def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
     elif architecture.name == "resnet50" and minutes < LONG_MINUTES and not hypes.semantic_model:
         choices.choose("slim_top_lname", at_16[2], "on images like these, later blocks add little")
     elif minutes < BRIEF_MINUTES:
-        choices.choose("slim_top_lname", at_16[-2], "so brief a run gains from a block less")
+        choices.choose("slim_top_lname", at_16[-2], "one block fewer gives more steps")
     else:
         choices.choose("slim_top_lname", at_16[-1], "deeper layers cost more than they bring")
 
@@ -34,7 +34,7 @@ def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:
         choices.choose("freeze_through", architecture.last_at(4).name, "the rest learns quickly")
     elif minutes < LONG_MINUTES or (hypes.semantic_model and not accelerator()):
         top = architecture.end_point(choices.hypes.slim_top_lname or at_16[-1], "slim_top_lname")
-        choices.choose("freeze_through", top.name, "on a CPU, quicker steps bring more")
+        choices.choose("freeze_through", top.name, "frozen layers make each step quicker")
     else:
         choices.choose(
             "freeze_through", architecture.last_at(4).name, "there is time to learn more"

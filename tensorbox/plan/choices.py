@@ -20,7 +20,7 @@ class Choices:
         if self.hypes.derive_settings and key not in self._given:
             self.hypes = updated(self.hypes, {key: value})
             setting = shorten(f"{key} = {value}", 80, placeholder=" ...")
-            self.lines.append(f"  {setting:<32} {reason}")
+            self.lines.append(f"  {setting:<31}  {reason}")
 
     def is_given(self, key: str) -> bool:
         return key in self._given

@@ -234,7 +234,7 @@ def test_the_other_recipes_and_decoders_export(untrained_run, tmp_path, capsys, 
     run = untrained_run(hypes)
     for format in formats.split():
         assert export(run, tmp_path / format, "--format", format) == 0
-        assert int(re.search(r"(\d+)% of its", capsys.readouterr().out)[1]) >= 90
+        assert int(re.search(r"(\d+)% of their", capsys.readouterr().out)[1]) >= 90
 
 
 @pytest.mark.parametrize(
@@ -254,7 +254,7 @@ def test_the_check_catches_an_export_that_differs(painter, paint, flaw):
         with pytest.raises(TensorBoxError, match="was not written"):
             check(export, engine, images, lossy=False)
     else:
-        assert check(export, engine, images, lossy=False).startswith("100% of its")
+        assert "agree on 100% of" in check(export, engine, images, lossy=False)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ const ERRORS = {
   background: {
     name: "Background",
     meaning: "a box where nothing is labelled",
-    advice: "Raise the threshold, train for longer, or add images of such background. Any that may be unlabelled objects are shown at the end.",
+    advice: "First see whether they are real objects that lack a label: the likely ones are at the end of this page. If not, raise the threshold, train for longer, or add images of such background.",
   },
 };
 

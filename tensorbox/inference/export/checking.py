@@ -95,12 +95,12 @@ def check(export: Engine, checkpoint: Engine, images: Sequence[np.ndarray], loss
     if not len(agree):
         return f"Neither it nor the checkpoint finds a box {where}, so no boxes were compared."
     line = (
-        f"{agree.mean():.0%} of its and the checkpoint's {len(agree):,} best boxes {where} agree "
-        f"(IoU {least_iou} or more, scores within {score_gap})."
+        f"It and the checkpoint agree on {agree.mean():.0%} of their {len(agree):,} best boxes "
+        f"{where} (IoU {least_iou} or more, scores within {score_gap})."
     )
     if agree.mean() < _LEAST_AGREEMENT and not lossy:
         raise TensorBoxError(
-            f"The export was not written: only {line} "
+            f"The export was not written. {line} That is too few. "
             "Upgrade the converter and its runtime, or try another --format."
         )
     if agree.mean() < _LEAST_AGREEMENT:
