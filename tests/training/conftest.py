@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -25,6 +26,8 @@ TINY = {
     "logging": {"display_iter": 5, "save_iter": 5, "validate_iter": 10},
     "solver": {"max_iter": 20, "learning_rate": 0.002},
 }
+PLAIN = TINY | {"use_lstm": False, "use_rezoom": False, "rnn_len": 1}
+PLAIN["solver"] = TINY["solver"] | {"opt": "Adam"}
 
 
 def write_squares(folder, names=("red", "blue"), images=6):
@@ -49,11 +52,17 @@ class Tiny:
 
     write_squares = staticmethod(write_squares)
 
-    def __init__(self, folder):
+    def __init__(self, folder, hypes):
+        self.started = []
         self.boxes = write_squares(folder / "squares")
         self.hypes = folder / "tiny.json"
         data = {"train_idl": str(self.boxes), "test_idl": str(self.boxes)}
-        self.hypes.write_text(json.dumps(TINY | {"data": data}))
+        self.hypes.write_text(json.dumps(hypes | {"data": data}))
+
+    def close(self):
+        for process in self.started:
+            process.kill()
+            process.communicate()
 
     def train(self, logdir, overrides=None, **arguments):
         return tensorbox.train(self.hypes, logdir=logdir, overrides=overrides, **arguments)
@@ -86,12 +95,15 @@ class Tiny:
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    tiny = Tiny(tmp_path_factory.mktemp("tiny"))
-    tiny.started = []
-    yield tiny
-    for process in tiny.started:
-        process.kill()
-        process.communicate()
+    with closing(Tiny(tmp_path_factory.mktemp("tiny"), TINY)) as trainer:
+        yield trainer
+
+
+@pytest.fixture(scope="session")
+def plain(tmp_path_factory):
+    """For tests of the run and not of the network: this one is traced in half the time."""
+    with closing(Tiny(tmp_path_factory.mktemp("plain"), PLAIN)) as trainer:
+        yield trainer
 
 
 @pytest.fixture(scope="session")

@@ -100,12 +100,12 @@ def test_a_finished_run_says_so(copy, capsys):
 
 
 @pytest.mark.slow
-def test_an_early_stop_is_extended_after_the_run_and_its_data_have_moved(tiny, tmp_path, capsys):
-    boxes = tiny.write_squares(tmp_path / "old/data")
+def test_an_early_stop_is_extended_after_the_run_and_its_data_have_moved(plain, tmp_path, capsys):
+    boxes = plain.write_squares(tmp_path / "old/data")
     keys = {"solver.learning_rate": 1e-20, "solver.patience": 2, "logging.validate_iter": 2}
     keys |= {"data.holdout": 0.3, "logging.keep_checkpoints": 1}
-    run = tiny.train(tmp_path / "old/runs", keys, train_boxes=boxes, test_boxes="")
-    stopped = tiny.contents(run).state
+    run = plain.train(tmp_path / "old/runs", keys, train_boxes=boxes, test_boxes="")
+    stopped = plain.contents(run).state
     assert stopped.ended == "stopped early" and stopped.step in (4, 6)
 
     (tmp_path / "old/data").rename(tmp_path / "elsewhere")
@@ -120,9 +120,9 @@ def test_an_early_stop_is_extended_after_the_run_and_its_data_have_moved(tiny, t
 
 
 @pytest.mark.slow
-def test_a_run_moved_away_from_its_data_is_not_scored_on_its_own_drawings(tiny, tmp_path):
-    boxes = tiny.write_squares(tmp_path / "data")
-    run = tiny.train(tmp_path / "runs", {"data.holdout": 0.3}, train_boxes=boxes, test_boxes="")
+def test_a_run_moved_away_from_its_data_is_not_scored_on_its_own_drawings(plain, tmp_path):
+    boxes = plain.write_squares(tmp_path / "data")
+    run = plain.train(tmp_path / "runs", {"data.holdout": 0.3}, train_boxes=boxes, test_boxes="")
     before = tensorbox.evaluate(run, out=run / "scores")
     shutil.copytree(run / "scores", run / "more scores")
     (far := tmp_path / "far/far/far/far/away").mkdir(parents=True)
@@ -257,9 +257,9 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(copy, tiny, monkeypatc
 
 @pytest.mark.slow
 def test_an_image_deleted_during_the_run_is_named_and_the_steps_are_saved(
-    tiny, tmp_path, monkeypatch
+    plain, tmp_path, monkeypatch
 ):
-    boxes, step = tiny.write_squares(tmp_path / "data"), Learner.step
+    boxes, step = plain.write_squares(tmp_path / "data"), Learner.step
 
     def delete_then_step(*given):
         (tmp_path / "data/3.png").unlink(missing_ok=True)
@@ -268,6 +268,6 @@ def test_an_image_deleted_during_the_run_is_named_and_the_steps_are_saved(
     monkeypatch.setattr(Learner, "step", delete_then_step)
     keys = {"data.cache_mb": 0, "data.queue_capacity": 2, "logging.save_iter": 99}
     with pytest.raises(TensorBoxError, match=r"3\.png.*--resume"):
-        tiny.train(tmp_path / "runs", keys, train_boxes=boxes)
+        plain.train(tmp_path / "runs", keys, train_boxes=boxes)
     (run,) = (tmp_path / "runs").iterdir()
-    assert tiny.contents(run).state.step > 0
+    assert plain.contents(run).state.step > 0

@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def keys(tiny, tmp_path_factory):
-    other = tiny.write_squares(tmp_path_factory.mktemp("other"), names=("red", "green"))
+def keys(plain, tmp_path_factory):
+    other = plain.write_squares(tmp_path_factory.mktemp("other"), names=("red", "green"))
     second = {"data.train_idl": str(other), "data.test_idl": "", "data.holdout": 0.3}
     second |= {"solver.max_iter": 6, "solver.learning_rate": 0.0005, "solver.warmup_iter": 2}
     second |= {"freeze_through": "stem", "image_scale": 0.75, "solver.schedule": "constant"}
@@ -29,15 +29,15 @@ def keys(tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(tiny, keys, tmp_path_factory):
+def run(plain, keys, tmp_path_factory):
     logdir = tmp_path_factory.mktemp("staged")
-    run = tiny.train(logdir, keys)
+    run = plain.train(logdir, keys)
     assert list(logdir.iterdir()) == [run]
     return run
 
 
-def test_the_second_stage_goes_on_from_the_first_with_its_own_settings(run, tiny):
-    first, second = read_contents(find_checkpoint(run / "stage-1")), tiny.contents(run)
+def test_the_second_stage_goes_on_from_the_first_with_its_own_settings(run, plain):
+    first, second = read_contents(find_checkpoint(run / "stage-1")), plain.contents(run)
     assert (first.state.step, second.state.step, second.state.samples) == (8, 14, 28)
     name = "resnet18/conv1/weights"
     np.testing.assert_array_equal(second.tensors[name], first.best_value(name))
@@ -58,7 +58,7 @@ def test_tensorboard_shows_one_run_whose_schedule_starts_again(run):
 
 
 def test_a_run_stopped_in_a_stage_and_between_stages_ends_the_same(
-    run, tiny, keys, tmp_path, monkeypatch, capsys
+    run, plain, keys, tmp_path, monkeypatch, capsys
 ):
     save, stops = Recorder.save, [5, 8]
 
@@ -70,7 +70,7 @@ def test_a_run_stopped_in_a_stage_and_between_stages_ends_the_same(
 
     monkeypatch.setattr(Recorder, "save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
-        tiny.train(tmp_path, keys)
+        plain.train(tmp_path, keys)
     moved = next(tmp_path.iterdir()).rename(tmp_path / "moved")
     with pytest.raises(KeyboardInterrupt):
         tensorbox.train(resume=moved)
@@ -78,26 +78,26 @@ def test_a_run_stopped_in_a_stage_and_between_stages_ends_the_same(
     assert find_checkpoint(moved).prefix == moved / "stage-1/save.ckpt-8"
     tensorbox.train(resume=moved)
 
-    ours, theirs = tiny.contents(moved), tiny.contents(run)
+    ours, theirs = plain.contents(moved), plain.contents(run)
     for name, tensor in theirs.tensors.items():
         np.testing.assert_array_equal(ours.tensors[name], tensor, name)
-    losses = [[row.get("train/loss") for row in tiny.metrics(each)] for each in (moved, run)]
+    losses = [[row.get("train/loss") for row in plain.metrics(each)] for each in (moved, run)]
     assert losses[0] == losses[1]
 
 
-def test_a_finished_run_is_extended_in_its_last_stage(run, tiny, tmp_path):
+def test_a_finished_run_is_extended_in_its_last_stage(run, plain, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     with pytest.raises(TensorBoxError, match="one stage of a run"):
         tensorbox.train(resume=copy / "stage-1")
-    assert tiny.contents(tensorbox.train(resume=copy, max_iter=16)).state.step == 16
+    assert plain.contents(tensorbox.train(resume=copy, max_iter=16)).state.step == 16
 
 
-def test_one_time_budget_covers_all_stages(tiny, tmp_path, monkeypatch):
+def test_one_time_budget_covers_all_stages(plain, tmp_path, monkeypatch):
     steps, step = [], Learner.step
     monkeypatch.setattr(Learner, "step", lambda *given: steps.append(0) or step(*given))
     monkeypatch.setattr(Clock, "seconds", property(lambda _: 600.0 * len(steps)))
     stages = [{"solver.max_minutes": 1}, {"solver.max_minutes": 3}]
-    run = tiny.train(tmp_path, {"stages": stages, "logging.display_iter": 99}, max_minutes=100)
+    run = plain.train(tmp_path, {"stages": stages, "logging.display_iter": 99}, max_minutes=100)
     assert [list_checkpoints(each)[-1].step for each in (run / "stage-1", run)] == [3, 10]
 
 
@@ -105,7 +105,7 @@ def test_one_time_budget_covers_all_stages(tiny, tmp_path, monkeypatch):
     ("stage", "message"),
     [({"data.train_idl": "nowhere.json"}, "nowhere.json"), ({"freeze_through": "x"}, "end point")],
 )
-def test_a_fault_in_a_later_stage_is_found_before_the_first_starts(stage, message, tiny, tmp_path):
+def test_a_fault_in_a_later_stage_is_found_before_the_first_starts(stage, message, plain, tmp_path):
     with pytest.raises(TensorBoxError, match=message):
-        tiny.train(tmp_path, {"stages": [{}, stage]})
+        plain.train(tmp_path, {"stages": [{}, stage]})
     assert not list(tmp_path.iterdir())

@@ -161,17 +161,17 @@ def test_bad_input_gets_one_message_and_no_run_folder(
 
 
 @pytest.mark.slow
-def test_a_time_budget_stretches_the_schedule_and_ends_the_run(tiny, tmp_path, monkeypatch):
+def test_a_time_budget_stretches_the_schedule_and_ends_the_run(plain, tmp_path, monkeypatch):
     from tensorbox.training.solver.clock import Clock
     from tensorbox.training.step import Learner
 
     steps, step = [], Learner.step
     monkeypatch.setattr(Learner, "step", lambda *given: steps.append(given[3]) or step(*given))
     monkeypatch.setattr(Clock, "seconds", property(lambda _: 10.0 * len(steps)))
-    run = tiny.train(
+    run = plain.train(
         tmp_path, {"solver.warmup_iter": 0, "solver.learning_rate": 0.01}, max_minutes=5
     )
-    assert tiny.contents(run).state.step in (29, 30)
+    assert plain.contents(run).state.step in (29, 30)
     assert steps[0] == 0.01 and steps[-1] < 0.0003
 
 
@@ -188,7 +188,7 @@ def test_an_fp16_run_lowers_a_loss_scale_that_overflows_and_stores_it(tiny, tmp_
 
 
 @pytest.mark.slow
-def test_checkpoints_are_also_saved_by_epochs_and_by_minutes(tiny, tmp_path, monkeypatch):
+def test_checkpoints_are_also_saved_by_epochs_and_by_minutes(plain, tmp_path, monkeypatch):
     from tensorbox.training.solver.clock import Clock
     from tensorbox.training.step import Learner
 
@@ -197,7 +197,7 @@ def test_checkpoints_are_also_saved_by_epochs_and_by_minutes(tiny, tmp_path, mon
     monkeypatch.setattr(Clock, "seconds", property(lambda _: 9.0 * len(steps)))
     keys = {f"logging.{key}_iter": 1000 for key in ("display", "save", "validate")}
     keys |= {"logging.save_epochs": 1.5, "logging.save_minutes": 1}
-    run = tiny.train(tmp_path, keys | {"logging.keep_checkpoints": None}, max_iter=16)
+    run = plain.train(tmp_path, keys | {"logging.keep_checkpoints": None}, max_iter=16)
     by_epochs, by_minutes = [5, 9, 14], [7, 14]  # a step takes 2 of the 6 images, and 9 s
     assert [each.step for each in list_checkpoints(run)] == sorted({*by_epochs, *by_minutes, 16})
 
@@ -234,8 +234,8 @@ def test_a_huge_rate_stops_with_the_cure_and_leaves_finite_checkpoints(rate, tin
 
 
 @pytest.mark.slow
-def test_the_profile_names_the_costly_operations(tiny, tmp_path, capsys):
-    assert main(["train", "--hypes", str(tiny.hypes), "--logdir", str(tmp_path), "--profile"]) == 0
+def test_the_profile_names_the_costly_operations(plain, tmp_path, capsys):
+    assert main(["train", "--hypes", str(plain.hypes), "--logdir", str(tmp_path), "--profile"]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"Conv2DBackpropFilter +\d+ +[\d.]+ +\d+%", printed)
     assert re.search(r"A step takes \d+ ms at [\d.]+ GFLOP/s", printed)

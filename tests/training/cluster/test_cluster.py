@@ -189,16 +189,15 @@ def test_two_workers_make_the_same_updates_and_one_speaks(launcher, alone, tiny,
 
 
 @pytest.mark.slow
-def test_a_signal_to_the_other_worker_saves_and_stops_both(tiny, tmp_path):
+def test_a_signal_to_the_other_worker_saves_and_stops_both(plain, tmp_path):
     jobs = {"worker": loopback(2)}
-    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
+    words = ["--hypes", plain.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
     words += ["--set", "logging.save_iter=1000000", "--set", "logging.validate_iter=1000000"]
-    words += ["--set", "solver.opt=SGD", "--set", "use_rezoom=false"]  # quicker to trace
     chief, worker = (
-        tiny.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, "worker", index)})
+        plain.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, "worker", index)})
         for index in (0, 1)
     )
-    tiny.read_until(chief, "Step: 10,")
+    plain.read_until(chief, "Step: 10,")
     worker.terminate()
     output = chief.communicate(timeout=90)[0]
     assert (chief.returncode, worker.wait(90)) == (143, 143), output
@@ -207,15 +206,15 @@ def test_a_signal_to_the_other_worker_saves_and_stops_both(tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_when_a_worker_dies_the_others_end_and_one_resumes(tiny, tmp_path):
+def test_when_a_worker_dies_the_others_end_and_one_resumes(plain, tmp_path):
     jobs = dict(zip(("master", "worker"), ([each] for each in loopback(2)), strict=True))
-    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
+    words = ["--hypes", plain.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
     words += ["--set", "logging.save_iter=1000000", "--set", "logging.validate_iter=100"]
     evaluator, chief, worker = (
-        tiny.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, role)})
+        plain.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, role)})
         for role in ("evaluator", "master", "worker")
     )
-    tiny.read_until(chief, "Step: 105,")
+    plain.read_until(chief, "Step: 105,")
     worker.kill()
     output = chief.communicate(timeout=90)[0]
     assert chief.returncode == 1 and "Traceback" not in output
@@ -224,19 +223,19 @@ def test_when_a_worker_dies_the_others_end_and_one_resumes(tiny, tmp_path):
 
     (run,) = tmp_path.iterdir()
     step = list_checkpoints(run)[-1].step
-    state = tiny.contents(tensorbox.train(resume=run, max_iter=step + 2)).state
+    state = plain.contents(tensorbox.train(resume=run, max_iter=step + 2)).state
     assert (state.step, state.samples) == (step + 2, 4 * step + 2 * 2)
 
 
 @pytest.mark.slow
-def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(tiny, tmp_path):
+def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(plain, tmp_path):
     from safetensors.numpy import save_file
 
     random, jobs = np.random.default_rng(0), {"worker": loopback(2)}
-    words = ["--hypes", tiny.hypes, "--max_iter", 4, "--set", "slim_ckpt=stem.safetensors"]
+    words = ["--hypes", plain.hypes, "--max_iter", 4, "--set", "slim_ckpt=stem.safetensors"]
     words += [
         "--train_boxes",
-        tiny.boxes,
+        plain.boxes,
         *(w for k, v in SAME.items() for w in ("--set", f"{k}={v}")),
     ]
     for index in "01":
@@ -249,7 +248,7 @@ def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(
             tmp_path / index / "stem.safetensors",
         )
     workers = [
-        tiny.start(
+        plain.start(
             *words,
             "--set",
             "batch_size=1",
@@ -259,11 +258,11 @@ def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(
         for index in (0, 1)
     ]
     keys = SAME | {"slim_ckpt": str(tmp_path / "0/stem.safetensors")}
-    expected = tiny.contents(tiny.train(tmp_path / "alone", keys, max_iter=4)).tensors
+    expected = plain.contents(plain.train(tmp_path / "alone", keys, max_iter=4)).tensors
     outputs = [worker.communicate(timeout=300)[0] for worker in workers]
     assert [worker.returncode for worker in workers] == [0, 0], outputs
     (run,) = (tmp_path / "0/output").iterdir()
-    for name, tensor in tiny.contents(run).tensors.items():
+    for name, tensor in plain.contents(run).tensors.items():
         np.testing.assert_allclose(tensor, expected[name], atol=2e-5, err_msg=name)
 
 
@@ -278,29 +277,28 @@ def test_a_worker_that_never_arrives(tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_parameter_servers_outlive_a_worker_but_not_a_server_and_resume(tiny, tmp_path):
+def test_parameter_servers_outlive_a_worker_but_not_a_server_and_resume(plain, tmp_path):
     chief_at, *workers_at, server_at = loopback(4)
     jobs = {"master": [chief_at], "worker": workers_at, "ps": [server_at]}
-    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
+    words = ["--hypes", plain.hypes, "--logdir", tmp_path, "--max_iter", 100_000]
     words += ["--set", "logging.validate_iter=1000000", "--set", "logging.display_iter=10"]
     words += ["--set", "solver.wait_seconds=600", "--set", "logging.save_iter=20"]
-    words += ["--set", "solver.opt=Adam", "--set", "use_rezoom=false"]  # quicker to trace
 
     def start(role, index=0):
-        return tiny.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, role, index)})
+        return plain.start(*words, env=os.environ | {"TF_CONFIG": tf_config(jobs, role, index)})
 
     def goes_on():
         """For longer than the steps that were already done or running."""
-        last = max(row["step"] for row in tiny.metrics(run))
-        tiny.read_until(chief, f"Step: {last + 20},")
+        last = max(row["step"] for row in plain.metrics(run))
+        plain.read_until(chief, f"Step: {last + 20},")
 
     chief, first, second, server = start("master"), start("worker"), start("worker", 1), start("ps")
-    tiny.read_until(chief, "Step: 20,")
+    plain.read_until(chief, "Step: 20,")
     (run,) = tmp_path.iterdir()
     first.kill()
     goes_on()
     first = start("worker")
-    tiny.read_until(first, "This worker is taking steps.")
+    plain.read_until(first, "This worker is taking steps.")
     second.kill()  # so that only the worker that has rejoined can do the next steps
     goes_on()
 
@@ -315,7 +313,7 @@ def test_parameter_servers_outlive_a_worker_but_not_a_server_and_resume(tiny, tm
     for task in [start("master"), start("worker"), start("ps")]:
         output = task.communicate(timeout=300)[0]
         assert task.returncode == 0, output
-    state = tiny.contents(run).state
+    state = plain.contents(run).state
     assert (state.step, state.samples, state.ended) == (end, 2 * end, "finished")
-    losses = [row["train/loss"] for row in tiny.metrics(run) if "train/loss" in row]
+    losses = [row["train/loss"] for row in plain.metrics(run) if "train/loss" in row]
     assert min(losses[-3:]) < 0.95 * losses[0]
