@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -28,11 +29,13 @@ from tensorbox.images import read_image
 NAMES = st.text("abcXYé猫=+-@',;&<# 1", min_size=1, max_size=5).filter(
     lambda s: s == " ".join(s.split())
 )
-SIDES = st.tuples(st.floats(-20, 150), st.floats(2, 90)).filter(
+# After an earlier test's 8-bit layers, ONNX Runtime has this thread round subnormals to zero.
+floats = partial(st.floats, allow_subnormal=False)
+SIDES = st.tuples(floats(-20, 150), floats(2, 90)).filter(
     lambda side: min(abs(side[0] - 120), abs(sum(side))) > 0.01  # no sliver is left by clipping
 )
 BOXES = st.lists(
-    st.tuples(SIDES, SIDES, st.integers(0, 9), st.booleans(), st.floats(0, 1)), max_size=3
+    st.tuples(SIDES, SIDES, st.integers(0, 9), st.booleans(), floats(0, 1)), max_size=3
 )
 
 
