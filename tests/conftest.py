@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-# Tests may import TensorFlow before `tensorbox.runtime` does.
+# Tests may import TensorFlow before `tensorbox.system.runtime` does.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 # Converting each test's checkpoint would take longer than its few images. test_converted.py does.

@@ -14,8 +14,7 @@ from tensorbox.cli import main
 
 ROOT = Path(__file__).parents[1]
 ORDER = [
-    *("errors", "console", "interrupts", "hardware", "runtime", "folders", "outputs"),
-    *("checkpoint_names", "plain_paths", "boxes", "images", "video", "streams", "drawing", "hypes"),
+    *("errors", "console", "boxes", "system", "media", "hypes"),
     *("annotations", "pages", "data", "feed", "model", "runs", "plan"),
     *("inference", "evaluation", "counting", "training", "labelling", "cli"),
 ]

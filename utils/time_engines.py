@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tensorbox.images import find_images
+from tensorbox.media.images import find_images
 
 MEASURE = """
 import statistics, sys, time

@@ -31,7 +31,7 @@ from tensorbox.annotations.problems import BadValue, Problem, Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import Corners
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import IMAGE_SUFFIXES, Size, read_size
+from tensorbox.media.images import IMAGE_SUFFIXES, Size, read_size
 
 MAX_BOXES_PER_IMAGE = 100_000
 MAX_CLASS_NUMBER = 100_000

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 
 UNNAMED = "object"  # the name of the only class, where a file or a checkpoint gives none
 ANY_CLASS = -1  # the label of an ignore region that holds for every class

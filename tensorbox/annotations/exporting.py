@@ -16,8 +16,8 @@ from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Annotation, Datas
 from tensorbox.annotations.locating import fold
 from tensorbox.annotations.values import plain
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import cache_folder
-from tensorbox.images import IMAGE_SUFFIXES, Size, read_size
+from tensorbox.media.images import IMAGE_SUFFIXES, Size, read_size
+from tensorbox.system.folders import cache_folder
 
 # Readers find a label file by replacing one of these names with another, so each may occur once.
 _LAYOUT_FOLDERS = ("images", "labels", "jpegimages", "annotations")

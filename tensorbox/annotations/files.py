@@ -6,7 +6,6 @@ import io
 import json
 import locale
 import re
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +20,7 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.errors import TensorBoxError
+from tensorbox.system.files import replacing
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_XML_DEPTH = 100
@@ -213,16 +213,9 @@ def writing(out: Path) -> Iterator[IO[str]]:
     """Write UTF-8 text, compressed as the name says. `out` appears complete or not at all."""
     if out.exists() and not out.is_file():  # replacing a device or a pipe would destroy it
         raise TensorBoxError(f"{out} is not an ordinary file. Name a file to write.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{uuid.uuid4().hex}.partial")
     opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(out.suffix.lower(), open)
-    try:
-        with opener(partial, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            yield file
-        partial.replace(out)
-    except OSError as error:
-        if error.filename in (None, str(partial)):
-            error.filename = str(out)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(out) as partial,
+        opener(partial, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file

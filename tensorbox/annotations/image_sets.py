@@ -10,7 +10,7 @@ from tensorbox.annotations.files import child, read_lines
 from tensorbox.annotations.format import LabelFile
 from tensorbox.annotations.locating import fold, parts_of, stem_of
 from tensorbox.annotations.splits import split_named
-from tensorbox.folders import walk_files
+from tensorbox.system.folders import walk_files
 
 
 def with_listed_splits(files: Sequence[LabelFile], builder: Builder) -> Iterator[LabelFile]:

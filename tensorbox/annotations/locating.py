@@ -12,9 +12,9 @@ from urllib.parse import unquote
 from tensorbox.annotations.files import child
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.splits import split_named
-from tensorbox.folders import expanded, walk_files
-from tensorbox.images import IMAGE_SUFFIXES
-from tensorbox.outputs import holds_drawings
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import expanded, walk_files
+from tensorbox.system.outputs import holds_drawings
 
 _LABEL_FOLDER = re.compile(
     r"(.*[-_ ])?(ann(o|ot|otation)?|label(txt)?|xml|json|csv|gt)s?([-_ ].*)?", re.I

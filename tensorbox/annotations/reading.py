@@ -16,8 +16,8 @@ from tensorbox.annotations.problems import Problem, Unreadable, report
 from tensorbox.annotations.recognising import NoLabels, label_files_in, name_and_variant, recognise
 from tensorbox.annotations.unpacking import is_zip, unpacked_archive
 from tensorbox.errors import did_you_mean
-from tensorbox.folders import walk_files
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import walk_files
 
 
 def read_dataset(

@@ -12,9 +12,9 @@ from tensorbox.annotations.locating import twin_folder
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.errors import TensorBoxError, did_you_mean
-from tensorbox.folders import walk_files
-from tensorbox.images import IMAGE_SUFFIXES
-from tensorbox.outputs import by_authorship
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import walk_files
+from tensorbox.system.outputs import by_authorship
 
 _FOLDER_DEPTH = 5
 _SUFFIXES = {"", ".gz", ".bz2", *(suffix for each in ALL_FORMATS for suffix in each.suffixes)}

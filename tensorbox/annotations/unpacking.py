@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import uuid
 import zipfile
 import zlib
 from dataclasses import replace
@@ -13,8 +12,9 @@ from tensorbox.annotations.exporting import copy_image, safe_name
 from tensorbox.annotations.locating import parts_of
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.console import progress_bar
-from tensorbox.folders import cache_folder, is_litter
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.files import replacing
+from tensorbox.system.folders import cache_folder, is_litter
 
 MAX_UNPACKING_RATIO = 200  # images hardly compress, so real files stay near 1
 MAX_ARCHIVE_FILES = 2_000_000
@@ -29,10 +29,8 @@ def unpacked_image(encoded: bytes, name: str, cache: str = "embedded") -> Path:
         name += ".png" if encoded.startswith(b"\x89PNG") else ".jpg"
     path = cache_folder() / cache / hashlib.sha256(encoded).hexdigest()[:20] / name
     if not path.is_file() or path.stat().st_size != len(encoded):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-        partial.write_bytes(encoded)
-        partial.replace(path)
+        with replacing(path, durable=False) as partial:
+            partial.write_bytes(encoded)
     return path
 
 
@@ -90,14 +88,12 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo, folder: Path) -> 
     path = folder.joinpath(*(part.replace(":", "_") for part in parts_of(member.filename)))
     if path.is_file() and path.stat().st_size == member.file_size:
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with archive.open(member) as packed, partial.open("wb") as out:
-            shutil.copyfileobj(packed, out)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        replacing(path, durable=False) as partial,
+        archive.open(member) as packed,
+        partial.open("wb") as out,
+    ):
+        shutil.copyfileobj(packed, out)
 
 
 def with_lasting_images(dataset: Dataset, out: Path) -> Dataset:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tensorbox.annotations.problems import BadValue
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 
 Corners = tuple[float, float, float, float]
 

@@ -1,7 +1,5 @@
 """Write a data set in any format, and say what that format cannot carry."""
 
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +12,8 @@ from tensorbox.annotations.formats import ALL_FORMATS
 from tensorbox.annotations.problems import refuse_lost_boxes
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError, did_you_mean
-from tensorbox.folders import is_litter
+from tensorbox.system.files import replacing
+from tensorbox.system.folders import is_litter
 
 _WRITERS = {each.name: (each.title, each.writer) for each in ALL_FORMATS if each.writer}
 FORMATS = tuple(sorted(_WRITERS))  # the names of those that can be written
@@ -66,17 +65,14 @@ def _new_folder(out: Path) -> Iterator[Path]:
     out = out.resolve()
     if out.exists() and not (out.is_dir() and all(is_litter(p.name) for p in out.iterdir())):
         raise TensorBoxError(f"{out} exists already. Name a new or empty folder.")
-    partial = (out if out.exists() else out.parent) / f".{uuid.uuid4().hex}.partial"
-    partial.mkdir(parents=True)
-    try:
+    filled = out / ".filled" if out.exists() else out
+    with replacing(filled) as partial:
+        partial.mkdir()
         yield partial
-        if partial.parent == out:  # an existing folder may be someone's working directory
-            for path in list(partial.iterdir()):
-                path.rename(out / path.name)
-        else:
-            partial.rename(out)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    if filled != out:  # an existing folder stays, as it may be someone's working directory
+        for path in list(filled.iterdir()):
+            path.rename(out / path.name)
+        filled.rmdir()
 
 
 def _losses(dataset: Dataset, carries: tuple[Carried, ...]) -> Iterator[str]:

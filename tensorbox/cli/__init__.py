@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from tensorbox import __version__, console
 from tensorbox.errors import TensorBoxError
-from tensorbox.interrupts import Terminated, sigterm_as_ctrl_c
+from tensorbox.system.interrupts import Terminated, sigterm_as_ctrl_c
 
 _COMMANDS = {
     "label": "Draw boxes in the browser, with a detector that learns to help.",
@@ -30,7 +30,7 @@ _COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        from tensorbox.streams import without_passwords
+        from tensorbox.media.streams import without_passwords
 
         super().error(without_passwords(message))  # it repeats arguments that it does not know
 

@@ -44,9 +44,9 @@ def run(options: argparse.Namespace) -> int:
     from tensorbox.data.check import class_counts
     from tensorbox.data.description import description_lines
     from tensorbox.data.review import review
-    from tensorbox.drawing import save_image
     from tensorbox.feed.contact_sheet import contact_sheet
     from tensorbox.hypes.loading import DEFAULT_HYPES, load_hypes
+    from tensorbox.media.drawing import save_image
     from tensorbox.model.int8.speed import slowness
     from tensorbox.plan.coverage import coverage_lines
     from tensorbox.plan.derive import derive_settings

@@ -4,8 +4,8 @@ import argparse
 
 from tensorbox.cli.flags import Once, add_gpu_argument, add_label_format_argument
 from tensorbox.cli.output_folder import claimed
-from tensorbox.folders import expanded
-from tensorbox.hardware import use_gpus
+from tensorbox.system.folders import expanded
+from tensorbox.system.hardware import use_gpus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tensorbox.cli.flags import add_label_format_argument
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
+from tensorbox.system.folders import expanded
 
 if TYPE_CHECKING:
     from tensorbox.annotations import Dataset

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from tensorbox.cli.flags import add_gpu_argument, add_stitch_arguments
 from tensorbox.cli.output_folder import claimed
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
-from tensorbox.hardware import use_gpus
-from tensorbox.outputs import COUNT_FILES, PREDICTIONS
+from tensorbox.system.folders import expanded
+from tensorbox.system.hardware import use_gpus
+from tensorbox.system.outputs import COUNT_FILES, PREDICTIONS
 
 if TYPE_CHECKING:
     from tensorbox.counting.footage import Footage
     from tensorbox.counting.regions import Regions
-    from tensorbox.images import Size
+    from tensorbox.media.images import Size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

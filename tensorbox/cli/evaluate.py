@@ -11,8 +11,8 @@ from tensorbox.cli.flags import (
 )
 from tensorbox.cli.output_folder import claimed
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
-from tensorbox.hardware import use_gpus
+from tensorbox.system.folders import expanded
+from tensorbox.system.hardware import use_gpus
 
 _ANSWERS = {
     "true": True,

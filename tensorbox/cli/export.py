@@ -5,7 +5,7 @@ import re
 
 from tensorbox.cli.flags import add_stitch_arguments
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
+from tensorbox.system.folders import expanded
 
 _LEAST_SIDE, _MOST_SIDE = 16, 4096
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tensorbox.cli.flags import add_label_format_argument
 from tensorbox.console import command_line, count, say
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
+from tensorbox.system.folders import expanded
 
 if TYPE_CHECKING:
     from tensorbox.annotations import Dataset
@@ -59,8 +59,8 @@ def run(options: argparse.Namespace) -> None:
 
 def _folder(source: str) -> Path:
     """The folder to label. For a video, it is the one that holds its sampled frames."""
-    from tensorbox.images import IMAGE_SUFFIXES
     from tensorbox.labelling.sampling import frames_of
+    from tensorbox.media.images import IMAGE_SUFFIXES
 
     path = expanded(source)
     if not source or not path.exists():

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tensorbox.errors import TensorBoxError
+from tensorbox.system.files import locked
 
 _LOCK_FILE = ".writing"
 
@@ -15,27 +16,23 @@ def claimed(out: Path) -> Iterator[None]:
 
     The folder is made if need be, and removed again if nothing was written into it.
     """
-    from filelock import FileLock, Timeout
-
     if out.exists() and not out.is_dir():
         raise TensorBoxError(f"{out} is a file. --out names a folder.")
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / _LOCK_FILE)
+    refusal = (
+        f"{out}: another command is writing its results there. "
+        "Wait for it, or choose another --out."
+    )
     try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise TensorBoxError(
-            f"{out}: another command is writing its results there. "
-            "Wait for it, or choose another --out."
-        ) from None
-    try:
-        yield
+        with locked(out / _LOCK_FILE, refusal):
+            try:
+                yield
+            finally:
+                # It goes while it is held, so that no newcomer locks a file that is about to go.
+                with suppress(OSError):  # Windows refuses, and removes it with the lock
+                    (out / _LOCK_FILE).unlink()
     finally:
-        # Removing the file while it is held keeps a newcomer from locking one that is about to go.
-        with suppress(OSError):  # Windows refuses, and `release` removes it there
-            (out / _LOCK_FILE).unlink()
-        lock.release()
         with suppress(OSError):
             for folder in made:
                 folder.rmdir()

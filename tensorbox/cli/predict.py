@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from tensorbox.cli.flags import add_gpu_argument, add_stitch_arguments
 from tensorbox.cli.output_folder import claimed
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
-from tensorbox.hardware import use_gpus
+from tensorbox.system.folders import expanded
+from tensorbox.system.hardware import use_gpus
 
 if TYPE_CHECKING:
     from tensorbox.inference import Detector
@@ -67,8 +67,8 @@ def _predict(
     from tensorbox.annotations.writing import format_for
     from tensorbox.inference.predicting import Job, labels_path
     from tensorbox.inference.sources import find_sources
-    from tensorbox.outputs import DRAWN, FRAMES
-    from tensorbox.streams import is_stream, open_stream
+    from tensorbox.media.streams import is_stream, open_stream
+    from tensorbox.system.outputs import DRAWN, FRAMES
 
     out = expanded(options.out or "output/predictions")
     with claimed(out):

@@ -13,7 +13,7 @@ from tensorbox.counting.tracker import Tracker
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections, checked_score
 from tensorbox.inference.detector import Detector
-from tensorbox.video import Source
+from tensorbox.media.video import Source
 
 
 @dataclass(frozen=True, eq=False)

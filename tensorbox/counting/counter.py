@@ -9,7 +9,7 @@ import numpy as np
 from tensorbox.boxes import centres, sizes
 from tensorbox.counting.refiner import Tracks
 from tensorbox.counting.regions import Line, Regions, Zone
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 
 MARGIN = 0.25  # of its box, by which an object must clear a line, or a zone that it leaves
 

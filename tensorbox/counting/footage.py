@@ -15,13 +15,13 @@ from tensorbox.counting.saved import Saved, sequence_info
 from tensorbox.counting.threshold import choose_threshold
 from tensorbox.counting.tracker import WEAK_SHARE
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
-from tensorbox.images import IMAGE_SUFFIXES, Size
 from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector
 from tensorbox.inference.video import detect_frames
-from tensorbox.streams import is_stream, open_stream, without_passwords
-from tensorbox.video import USUAL_RATE, FrameFolder, Source, VideoFile
+from tensorbox.media.images import IMAGE_SUFFIXES, Size
+from tensorbox.media.streams import is_stream, open_stream, without_passwords
+from tensorbox.media.video import USUAL_RATE, FrameFolder, Source, VideoFile
+from tensorbox.system.folders import expanded
 
 OnBreak = Callable[[], None]
 

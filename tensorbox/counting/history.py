@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 
 _BINS = 600
 _HEAT_CELLS = 160  # along the frame's longer side

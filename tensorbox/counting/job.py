@@ -26,14 +26,14 @@ from tensorbox.counting.regions import Regions
 from tensorbox.counting.report import write_report
 from tensorbox.counting.tables import Tables, set_aside_live_results
 from tensorbox.counting.tracker import Tracker
-from tensorbox.drawing import save_image
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.progress import progress
 from tensorbox.inference.results import predictions_writer
 from tensorbox.inference.video import frame_keys
-from tensorbox.interrupts import uninterrupted
-from tensorbox.outputs import GRID, PREDICTIONS, REPORT, SUMMARY, VIDEO
-from tensorbox.video import Frame, VideoWriter
+from tensorbox.media.drawing import save_image
+from tensorbox.media.video import Frame, VideoWriter
+from tensorbox.system.interrupts import uninterrupted
+from tensorbox.system.outputs import GRID, PREDICTIONS, REPORT, SUMMARY, VIDEO
 
 _SECONDS_BETWEEN = {SUMMARY: 2, REPORT: 60}  # rewritings, while the count goes on
 

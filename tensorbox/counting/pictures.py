@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from tensorbox.counting.counter import Counter
 from tensorbox.counting.refiner import Tracks
 from tensorbox.counting.regions import Line, Regions
-from tensorbox.drawing import Colour, class_colour, font_for
-from tensorbox.images import Size
+from tensorbox.media.drawing import Colour, class_colour, font_for
+from tensorbox.media.images import Size
 
 LONGEST_SIDE = 1280  # of the drawn video and the report's pictures; some seconds wait in memory
 TRAIL = 1.5  # seconds

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorbox.console import count
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 
 _EDGE = 1.0  # pixels: a point this near the frame's edge is on it
 

@@ -23,9 +23,9 @@ from tensorbox.annotations.values import (
     text_of,
     whole_number,
 )
-from tensorbox.images import Size
 from tensorbox.inference.detections import Detections
-from tensorbox.video import natural_order
+from tensorbox.media.images import Size
+from tensorbox.media.video import natural_order
 
 MAX_FRAMES = 10_000_000  # of a MOT file, whose frames without boxes are counted through too
 

@@ -15,7 +15,7 @@ from tensorbox.annotations.formats.csv_table import as_text
 from tensorbox.console import say
 from tensorbox.counting.counter import Event, ZoneCount
 from tensorbox.counting.refiner import Tracks
-from tensorbox.outputs import COUNT_FILES, EVENTS, OCCUPANCY, PREDICTIONS, SUMMARY, TRACKS
+from tensorbox.system.outputs import COUNT_FILES, EVENTS, OCCUPANCY, PREDICTIONS, SUMMARY, TRACKS
 
 _MOT_ROW = "%d,%d,%.2f,%.2f,%.2f,%.2f,%.4g,-1,-1,-1\n"
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensorbox.annotations import Annotation, Dataset, Problem
 from tensorbox.console import progress_bar
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_image, read_size
+from tensorbox.media.images import read_image, read_size
 
 # A sample is bounded by work, never by the clock, so that a run can be repeated.
 _SAMPLE_HEADERS = 5000

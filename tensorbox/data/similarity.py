@@ -22,7 +22,7 @@ from tensorbox.annotations import Annotation
 from tensorbox.boxes import ious
 from tensorbox.data.identity import ImageId
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_image
+from tensorbox.media.images import read_image
 
 # How strongly two images are tied. Between ALIKE and 1, it is the correlation of their thumbnails.
 ALIKE = 0.9  # also neighbouring frames

@@ -18,10 +18,10 @@ from tensorbox.evaluation.result import Evaluation
 from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import table_summary
 from tensorbox.evaluation.truth import GivenLabels, leak_cautions, read_truth, truth_for
-from tensorbox.folders import expanded
 from tensorbox.inference.detector import Detector, metadata_of
 from tensorbox.inference.engines import format_of
 from tensorbox.runs import Checkpoint
+from tensorbox.system.folders import expanded
 
 _WORD_LENGTH = 48  # four such names and `expname` must fit in one file name
 _MANY_BOXES = 10_000

@@ -17,10 +17,10 @@ from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import OutputFiles
 from tensorbox.evaluation.result import Evaluation, named_figures
 from tensorbox.evaluation.truth import GivenLabels, truth_for
-from tensorbox.folders import expanded
 from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint, is_running, list_checkpoints
 from tensorbox.runs.checkpoints import HYPES_FILE, checkpoint_folders
+from tensorbox.system.folders import expanded
 
 POLL_SECONDS = 1.0
 _EVENTS_ENDING = ".follow"

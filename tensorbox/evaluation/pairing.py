@@ -23,7 +23,7 @@ from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
 
 
 def read_predictions(path: str | Path, truth: Dataset | None = None) -> Dataset:

@@ -9,10 +9,10 @@ from PIL import Image
 from tensorbox.annotations import Dataset
 from tensorbox.boxes import scaled
 from tensorbox.console import count, progress_bar, warn
-from tensorbox.drawing import GREEN, RED, draw_boxes, save_image
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import Size, read_image
 from tensorbox.inference import Detections
+from tensorbox.media.drawing import GREEN, RED, draw_boxes, save_image
+from tensorbox.media.images import Size, read_image
 
 
 def write_pictures(

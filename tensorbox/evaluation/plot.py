@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from tensorbox.drawing import class_colour
 from tensorbox.evaluation.metrics import Figures, PRCurve
 from tensorbox.evaluation.result import Evaluation
+from tensorbox.media.drawing import class_colour
 
 _MOST_CLASSES = 10
 

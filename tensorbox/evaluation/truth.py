@@ -19,12 +19,12 @@ from tensorbox.data.holdout import found_among, is_held_out
 from tensorbox.data.identity import identify
 from tensorbox.data.sources import read_labels, read_training_labels, tests_on_source
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
 from tensorbox.hypes.sections import Data
-from tensorbox.images import read_image, read_size
 from tensorbox.inference.detector import Detector, metadata_of
 from tensorbox.inference.engines import format_of
+from tensorbox.media.images import read_image, read_size
 from tensorbox.runs.history import read_history
+from tensorbox.system.folders import expanded
 
 
 @dataclass(frozen=True)

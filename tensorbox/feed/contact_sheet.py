@@ -10,12 +10,12 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tensorbox.annotations import UNNAMED, Dataset
 from tensorbox.boxes import scaled
-from tensorbox.drawing import GREY, class_colour, draw_boxes
 from tensorbox.feed.jitter import View
 from tensorbox.feed.samples import Samples
 from tensorbox.hypes.settings import Sampling
 from tensorbox.hypes.sizing import resized
-from tensorbox.images import read_image
+from tensorbox.media.drawing import GREY, class_colour, draw_boxes
+from tensorbox.media.images import read_image
 
 _PAIRS, _PAIRS_ACROSS = 12, 2
 _TILE_WIDTH, _GAP, _LINE = 480, 8, 22  # pixels; a line of text

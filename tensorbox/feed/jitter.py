@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorbox import boxes as geometry
 from tensorbox.hypes.sections import Jitter
-from tensorbox.images import PADDING, Size
+from tensorbox.media.images import PADDING, Size
 
 _BORDER = (PADDING, PADDING, PADDING)
 _LEAST_VISIBLE = 0.4  # a box that the crop cuts to less than this share is ignored

@@ -6,7 +6,7 @@ import numpy as np
 from tensorbox import boxes as geometry
 from tensorbox.feed.jitter import View
 from tensorbox.hypes.sizing import PYRAMID_STEP, pyramid_level, pyramid_range
-from tensorbox.images import PADDING
+from tensorbox.media.images import PADDING
 
 _EMPTY_LEVEL = 0.1  # the odds of a level that has no box of its own, and teaches background
 _MARGIN = 2  # a level learns boxes this far outside its range; further out they are background

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from tensorbox.feed.producers import blocks_of_samples
 from tensorbox.feed.samples import Sample, Samples
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Batch(NamedTuple):

@@ -16,7 +16,7 @@ from tensorbox.feed.precomputed import Arrays, Precomputer
 from tensorbox.feed.pyramid import on_some_level
 from tensorbox.hypes.settings import Sampling
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.images import read_image
+from tensorbox.media.images import read_image
 
 Phase = Literal["train", "test"]
 

@@ -17,7 +17,7 @@ from tensorbox.hypes.fields import (
     Section,
     Side,
 )
-from tensorbox.images.contrast import Contrast
+from tensorbox.media.images.contrast import Contrast
 
 # Each is defined by a module in tensorbox/model/backbones.
 BackboneName = Literal[

@@ -10,10 +10,10 @@ from pydantic.fields import FieldInfo
 
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError, did_you_mean
-from tensorbox.folders import expanded
 from tensorbox.hypes.fields import Derived, OnlyWith, Recorded, Section
 from tensorbox.hypes.legacy import modernised
 from tensorbox.hypes.settings import TUNED_DEFAULTS, Hypes
+from tensorbox.system.folders import expanded
 
 DEFAULT_HYPES = "lstm_rezoom"  # of `train` and `check`
 FORMAT_VERSION = 2  # of run folders and exports

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from tensorbox.hypes.groups import InputSettings
-from tensorbox.images import Size, strips
+from tensorbox.media.images import Size, strips
 
 PYRAMID_STEP = 4  # each level of the pyramid is this many times smaller than the one before
 _HAND_OVER_PX = 128  # a level leaves longer boxes to the next

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorbox.images import Size
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.engines.onnx import OnnxEngine
 from tensorbox.inference.merging import Found
 from tensorbox.inference.parallel import Item, in_order, threads
 from tensorbox.inference.pipeline import Input, Pipeline
+from tensorbox.media.images import Size
 
 # The most pixels in a batch. On a CPU, a batch only saves each operator's fixed cost, and a large
 # one falls out of the processor's cache.

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorbox.drawing import draw_boxes
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.extras import import_extra
 from tensorbox.inference.inputs import ImageLike, pixels_of
+from tensorbox.media.drawing import draw_boxes
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 _PRINTED_BOXES = 10

@@ -10,8 +10,6 @@ import numpy as np
 
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
-from tensorbox.images import Size, read_image
 from tensorbox.inference import tiling
 from tensorbox.inference.batching import find_in_each
 from tensorbox.inference.detections import Detections, checked_score
@@ -19,6 +17,8 @@ from tensorbox.inference.engines import Engine, format_of, load_engine, stitch_c
 from tensorbox.inference.inputs import Encoded, ImageLike, is_several, pixels_of
 from tensorbox.inference.merging import Found
 from tensorbox.inference.metadata import Metadata
+from tensorbox.media.images import Size, read_image
+from tensorbox.system.folders import expanded
 
 _FAR_SMALLER = 0.5  # objects at less than this share of their size in training are mostly missed
 

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
-from tensorbox.images import EncodedImage, read_image, to_rgb
-from tensorbox.images.contrast import Contrast
-from tensorbox.video import is_video
+from tensorbox.media.images import EncodedImage, read_image, to_rgb
+from tensorbox.media.images.contrast import Contrast
+from tensorbox.media.video import is_video
+from tensorbox.system.folders import expanded
 
 Encoded = bytes | bytearray | memoryview
 ImageLike = str | os.PathLike[str] | Encoded | BinaryIO | np.ndarray | Image.Image

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from tensorbox import console
-from tensorbox.drawing import GREEN, draw_boxes, save_image, saving
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded, walk_files
-from tensorbox.hardware import use_gpus
-from tensorbox.images import IMAGE_SUFFIXES
 from tensorbox.inference.detector import Detector, metadata_of, read_for
 from tensorbox.inference.predicting import with_candidates
+from tensorbox.media.drawing import GREEN, draw_boxes, save_image, saving
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import expanded, walk_files
+from tensorbox.system.hardware import use_gpus
 
 MIN_CONF = 0.2
 OUTPUT_FOLDER = "output"  # beside each image

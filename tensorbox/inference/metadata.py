@@ -11,8 +11,8 @@ from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.loading import STORED_DEFAULTS, all_values, check_format_version, describe_keys
 from tensorbox.hypes.sections import Data, Stitch
 from tensorbox.hypes.settings import ModelSettings
-from tensorbox.images import PADDING, Size
-from tensorbox.images.contrast import Contrast
+from tensorbox.media.images import PADDING, Size
+from tensorbox.media.images.contrast import Contrast
 
 METADATA_NAME = "tensorbox.json"
 METADATA_PATH = Path("assets.extra") / METADATA_NAME  # in a SavedModel

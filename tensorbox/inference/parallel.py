@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from tensorbox.hardware import cores
+from tensorbox.system.hardware import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

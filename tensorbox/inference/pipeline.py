@@ -13,9 +13,9 @@ from tensorbox import boxes as geometry
 from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.sections import Stitch
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.images import PADDING, Size
 from tensorbox.inference import merging
 from tensorbox.inference.merging import LEAST_SCORE, Found
+from tensorbox.media.images import PADDING, Size
 
 # Images [batch, height, width, 3] in uint8, to every cell's boxes [batch, cells, rnn_len, 4] in
 # the pixels of those images, and scores [batch, cells, rnn_len, classes].

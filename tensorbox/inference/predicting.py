@@ -17,7 +17,6 @@ from tensorbox.annotations.files import writing
 from tensorbox.annotations.formats.csv_table import as_text
 from tensorbox.annotations.locating import relative_name
 from tensorbox.console import count, say
-from tensorbox.drawing import RED, draw_boxes, picture_with_boxes, save_image
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector, read_for
@@ -25,9 +24,10 @@ from tensorbox.inference.progress import progress
 from tensorbox.inference.results import predictions_writer
 from tensorbox.inference.sources import picture_names
 from tensorbox.inference.video import detect_each, detect_frames, frame_keys
-from tensorbox.interrupts import uninterrupted
-from tensorbox.outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS
-from tensorbox.video import Frame, Source, VideoFile, VideoWriter, is_video
+from tensorbox.media.drawing import RED, draw_boxes, picture_with_boxes, save_image
+from tensorbox.media.video import Frame, Source, VideoFile, VideoWriter, is_video
+from tensorbox.system.interrupts import uninterrupted
+from tensorbox.system.outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS
 
 _LABEL_FILES = {"tensorbox": "labels.json", "coco": "labels.coco.json"}
 _LABEL_FOLDERS = {"voc": "labels_voc", "yolo": "labels_yolo"}

@@ -4,7 +4,7 @@ from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.sections import Stitch
 from tensorbox.inference.stitching import stitch
 from tensorbox.model.network import Network
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, name="input_tensor")
 

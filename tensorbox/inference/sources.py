@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded, report_passed_over, walk_files
-from tensorbox.images import IMAGE_SUFFIXES
-from tensorbox.outputs import DRAWN, FRAMES, has_predictions, is_from_count
-from tensorbox.streams import is_stream, without_passwords
-from tensorbox.video import VIDEO_SUFFIXES, is_video
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.media.streams import is_stream, without_passwords
+from tensorbox.media.video import VIDEO_SUFFIXES, is_video
+from tensorbox.system.folders import expanded, report_passed_over, walk_files
+from tensorbox.system.outputs import DRAWN, FRAMES, has_predictions, is_from_count
 
 
 def find_sources(

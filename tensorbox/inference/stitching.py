@@ -29,7 +29,7 @@ from tensorbox.inference.merging import (
     candidate_limit,
 )
 from tensorbox.inference.pipeline import Stitcher
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def traced_stitcher(rule: Stitch) -> Stitcher:

@@ -15,11 +15,11 @@ import numpy as np
 
 from tensorbox import boxes as geometry
 from tensorbox.hypes.groups import Sizing
-from tensorbox.images import Size
 from tensorbox.inference.batching import find_in_each
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found, merge, near_pairs, paired_intersections, paired_ious
 from tensorbox.inference.pipeline import padded
+from tensorbox.media.images import Size
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
 _AT_EDGE = 0.02  # a side this near a seam, as a share of the tile, may have been cut by it

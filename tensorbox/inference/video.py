@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector, metadata_of
-from tensorbox.video import Frame, Source
+from tensorbox.media.video import Frame, Source
 
 Item = TypeVar("Item")
 

@@ -11,11 +11,11 @@ from starlette.responses import Response
 
 from tensorbox.annotations.builder import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_image
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
 from tensorbox.labelling.store import Box, Effort, Record
+from tensorbox.media.images import read_image
 
 _UNTOUCHED_IOU = 0.95  # a suggestion that was nudged by less than this counts as right
 _LONGEST_JPEG_SIDE = 65_500

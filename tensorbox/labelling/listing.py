@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from tensorbox.annotations.formats.label_store import STORE_NAME
-from tensorbox.folders import report_passed_over, walk_files
-from tensorbox.images import IMAGE_SUFFIXES
-from tensorbox.outputs import holds_drawings
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import report_passed_over, walk_files
+from tensorbox.system.outputs import holds_drawings
 
 
 class Listing:

@@ -3,21 +3,21 @@
 import threading
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_image
 from tensorbox.labelling import choosing
 from tensorbox.labelling.assistant import Assistant, Loaded
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.listing import Listing
 from tensorbox.labelling.store import Box, Store, Summary
+from tensorbox.media.images import read_image
+from tensorbox.system.files import locked
 
 WORK_FOLDER = ".tensorbox"  # hidden, so that no command takes the runs' pictures for the user's
 POOL_SIZE = 200  # the next image is chosen from a sample of this many
@@ -34,18 +34,13 @@ class Project:
         if not self.listing.ids:
             raise TensorBoxError(f"{folder}: holds no images. Name a folder that does, or a video.")
         (folder / WORK_FOLDER).mkdir(exist_ok=True)
-        self._lock = FileLock(folder / WORK_FOLDER / "lock")
-        try:
-            self._lock.acquire(timeout=0)
-        except Timeout:
-            raise TensorBoxError(
-                f"{folder}: another `tensorbox label` has it open. Use that one's link, or stop it."
-            ) from None
-        try:
+        refusal = (
+            f"{folder}: another `tensorbox label` has it open. Use that one's link, or stop it."
+        )
+        with ExitStack() as stack:
+            stack.enter_context(locked(folder / WORK_FOLDER / "lock", refusal))
             self.store = Store(folder)
-        except BaseException:
-            self._lock.release()
-            raise
+            self._lock = stack.pop_all()
         self.assistant = Assistant(folder, folder / WORK_FOLDER / "runs", self.store)
         self.is_reviewing = False  # whether the model should look at every labelled image
         self._thumbnails: dict[str, np.ndarray | None] = {}  # None for an unreadable image
@@ -58,7 +53,7 @@ class Project:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
         self.assistant.close()
-        self._lock.release()
+        self._lock.close()
 
     def work_in_background(self) -> None:
         """Notice new and removed images, and look at those that may be offered next."""

@@ -11,7 +11,7 @@ from PIL import Image
 from tensorbox.console import count, progress_bar, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.labelling.choosing import thumbnail, varied
-from tensorbox.video import Frame, VideoFile
+from tensorbox.media.video import Frame, VideoFile
 
 MOST_FRAMES = 200
 _MOST_CANDIDATES = 2000

@@ -21,7 +21,7 @@ from tensorbox.annotations.formats.label_store import (
     transaction,
 )
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 
 MAX_CLASS_NAME = 100
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import Size
 from tensorbox.labelling import worker
+from tensorbox.media.images import Size
 
 
 class Suggester:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tensorbox.plain_paths import is_plain, plain_scratch
-from tensorbox.runtime import tf
+from tensorbox.system.plain_paths import is_plain, plain_scratch
+from tensorbox.system.runtime import tf
 
 READ_ERRORS = (tf.errors.OpError, OSError, RuntimeError, ValueError, IndexError)
 

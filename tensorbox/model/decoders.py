@@ -1,7 +1,7 @@
 """From each cell's features to one hidden state for each box that the cell can emit."""
 
 from tensorbox.model.layers import Initializer, Scope, constant, dimensions, project
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class OverFeat(tf.Module):

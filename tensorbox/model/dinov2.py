@@ -6,11 +6,11 @@ import numpy as np
 from tensorbox.console import say
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.precomputed import TOKEN_CHANNELS
-from tensorbox.images import Size
+from tensorbox.media.images import Size
 from tensorbox.model.layers import LayerNorm, Scope, constant, name_of
 from tensorbox.model.pretrained import CheckedReader, locate
 from tensorbox.model.pretrained.hub import Arrays, HubWeights, Repository
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 PATCH, WIDTH, HEADS, EPSILON = 14, 384, 6, 1e-6
 TAPS = (9, 12)  # the blocks whose outputs are the features, counted from 1

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorbox.model.layers import dimensions
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def corners(boxes: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tensorbox.model.quantisation import INPUT, OUTPUT, Rounding
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray]
 WeightReader = Callable[[str, Sequence[int]], np.ndarray]  # name and expected shape to value

@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 
 from tensorbox.model.parts import Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _MOST_TO_ENUMERATE = 5  # 120 permutations; past that, augmenting paths are quicker
 

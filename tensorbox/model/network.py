@@ -9,7 +9,7 @@ from tensorbox.model.geometry import corners, whole_frame
 from tensorbox.model.layers import Conv, Mode, name_of
 from tensorbox.model.parts import Candidates, Outputs
 from tensorbox.model.pyramid import on_every_level
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Network(tf.Module):

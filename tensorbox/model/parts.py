@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from tensorbox.model.backbones import Backbone
 from tensorbox.model.dinov2 import DinoV2
 from tensorbox.model.layers import Mode, dimensions
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Features(NamedTuple):

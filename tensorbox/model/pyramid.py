@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from tensorbox.hypes.sizing import PYRAMID_STEP, pyramid_range
-from tensorbox.images import PADDING
+from tensorbox.media.images import PADDING
 from tensorbox.model.parts import Candidates
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _OVERLAP = 1.25  # within this factor of a hand-over, both levels report a box
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 INPUT, OUTPUT = "/input_range", "/output_range"  # after a convolution's name
 

@@ -5,7 +5,7 @@ from tensorbox.model.backbones import ARCHITECTURES
 from tensorbox.plan.choices import Choices
 from tensorbox.plan.layers import BRIEF_MINUTES, run_minutes
 from tensorbox.plan.profiles import LONG_MINUTES
-from tensorbox.runtime import accelerator
+from tensorbox.system.runtime import accelerator
 
 
 def choose_capacity(hypes: Hypes, images: int) -> tuple[Hypes, list[str]]:

@@ -22,7 +22,7 @@ from tensorbox.plan.layers import END_POINT_KEYS, LAYER_KEYS, Slowness, implied_
 from tensorbox.plan.request import Stages
 from tensorbox.runs.checkpoints import stage_folder
 from tensorbox.runs.state import Position
-from tensorbox.runtime import accelerator
+from tensorbox.system.runtime import accelerator
 
 SMALLEST_NETWORKS: dict[str, Any] = {"slim_basename": "resnet18", "semantic_model": None}
 

@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field
 from tensorbox.annotations import absolute_path
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
 from tensorbox.hypes import Hypes, load_hypes, updated
 from tensorbox.hypes.lengths import Length, StageLengths
 from tensorbox.hypes.loading import DEFAULT_HYPES, all_values, has_length, stage_hypes
@@ -25,6 +24,7 @@ from tensorbox.runs.checkpoints import (
 )
 from tensorbox.runs.hypes_file import read_run_hypes
 from tensorbox.runs.stages import read_stage_lengths
+from tensorbox.system.folders import expanded
 
 # The keys outside the sections that say nothing about the model.
 _OF_RUN = ("batch_size", "clip_norm", "exp_name", "save_dir", "derived")

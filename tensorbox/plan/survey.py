@@ -11,7 +11,7 @@ from tensorbox.annotations.dataset import Annotation, Dataset
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.groups import InputSettings
 from tensorbox.hypes.sizing import PYRAMID_STEP, network_size, pyramid_level
-from tensorbox.images import read_image, read_size
+from tensorbox.media.images import read_image, read_size
 
 _MOST_IMAGES = 500  # a sample of this many says enough about the boxes of any set
 _MOST_DECODED, _MOST_DECODED_PIXELS = 24, 150_000_000

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorbox.checkpoint_names import prefix_of
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import expanded
+from tensorbox.system.checkpoint_names import prefix_of
+from tensorbox.system.folders import expanded
 
 HYPES_FILE = "hypes.json"
 BEST_FILE = "best.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorbox.runs.tensors import as_os_error
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 EVENTS_PREFIX = "events.out.tfevents."
 

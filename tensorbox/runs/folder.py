@@ -2,22 +2,18 @@
 
 import itertools
 import json
-import os
 import shutil
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from tensorbox.errors import TensorBoxError
 from tensorbox.runs.checkpoints import BEST_FILE, Checkpoint, list_checkpoints
+from tensorbox.system.files import flush_to_disk, is_locked, locked, replacing
 
 _LOCK_FILE = ".lock"
 _STAGING = ".saving"
-_BUSY_TRIES = 10
 
 
 def create(logdir: Path, name: str) -> Path:
@@ -38,31 +34,16 @@ def create(logdir: Path, name: str) -> Path:
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
     """Keep other processes from writing the folder. The system lets go if this one is killed."""
-    lock = FileLock(folder / _LOCK_FILE)
-    with write_errors_explained(folder):
-        try:
-            lock.acquire(timeout=1)  # `is_running` takes it for a moment
-        except Timeout:
-            raise TensorBoxError(
-                f"{folder}: another process is training in this folder. Wait for it or stop it."
-            ) from None
-    try:
+    refusal = f"{folder}: another process is training in this folder. Wait for it or stop it."
+    with ExitStack() as stack:
+        with write_errors_explained(folder):
+            stack.enter_context(locked(folder / _LOCK_FILE, refusal))
         yield
-    finally:
-        lock.release()
 
 
 def is_running(folder: Path) -> bool:
     """Whether a process is training in this run folder."""
-    lock = Path(folder) / _LOCK_FILE
-    try:
-        lock.stat()  # taking a lock that is not there would create it
-        with FileLock(lock, timeout=0):
-            return False
-    except Timeout:
-        return True
-    except OSError:  # never held, read-only, or gone
-        return False
+    return is_locked(Path(folder) / _LOCK_FILE)
 
 
 @contextmanager
@@ -92,7 +73,7 @@ def add_checkpoint(checkpoint: Checkpoint, write: Callable[[Path], None]) -> Non
         try:
             write(staged.prefix)
             for path in staged.files:
-                _flush_to_disk(path)
+                flush_to_disk(path)
             for path in reversed(staged.files):
                 path.replace(folder / path.name)
         finally:
@@ -121,18 +102,5 @@ def set_aside(checkpoint: Checkpoint) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Replace a file of the run folder, so that it is never seen half written."""
-    partial = path.with_name(f".{path.name}.partial")
-    with write_errors_explained(path.parent):
+    with write_errors_explained(path.parent), replacing(path) as partial:
         partial.write_text(text + "\n", encoding="utf-8")
-        _flush_to_disk(partial)
-        for _ in range(_BUSY_TRIES):
-            with suppress(PermissionError):  # as on Windows, while another process reads it
-                partial.replace(path)
-                return
-            time.sleep(0.1)
-        partial.replace(path)
-
-
-def _flush_to_disk(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())

@@ -12,7 +12,7 @@ from tensorbox.model.network import Network
 from tensorbox.model.quantisation import LearnedRanges
 from tensorbox.runs.checkpoints import Checkpoint, candidates
 from tensorbox.runs.tensors import read_first_whole
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Trained(NamedTuple):

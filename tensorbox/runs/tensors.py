@@ -14,7 +14,7 @@ from tensorbox.model.checkpoint_reader import READ_ERRORS, opened_checkpoint
 from tensorbox.runs.checkpoints import Checkpoint
 from tensorbox.runs.legacy import modernised
 from tensorbox.runs.state import State
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 AVERAGE = "/ExponentialMovingAverage"  # after a variable's name
 

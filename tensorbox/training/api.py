@@ -9,10 +9,10 @@ from typing import Any
 
 from tensorbox import console
 from tensorbox.errors import DownloadError, TensorBoxError
-from tensorbox.hardware import use_gpus
 from tensorbox.plan.request import Request, requested_stages
 from tensorbox.runs import is_running
 from tensorbox.runs.checkpoints import HYPES_FILE
+from tensorbox.system.hardware import use_gpus
 from tensorbox.training.cluster.launch import find_task, local_workers
 
 

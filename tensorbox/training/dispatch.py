@@ -14,7 +14,7 @@ from tensorbox.feed.producers import choose_producers
 from tensorbox.feed.queues import Batch, Feed, shared_queue
 from tensorbox.feed.samples import Samples
 from tensorbox.hypes.settings import Sampling
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.control import Assignment
 from tensorbox.training.cluster.coordinator import Coordinator
 from tensorbox.training.signals import StopRequest

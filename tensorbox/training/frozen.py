@@ -12,7 +12,7 @@ from tensorbox.model.dinov2 import DinoV2
 from tensorbox.model.int8.resnet import has_8_bit_copy, resnet_in_8_bits
 from tensorbox.model.int8.transformer import transformer_in_8_bits
 from tensorbox.model.network import Network
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _CALIBRATION_CROPS = 12
 

@@ -12,7 +12,6 @@ from tensorbox.data.splits import Splits
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.precomputed import Precomputer
 from tensorbox.feed.samples import Samples, ViewCache
-from tensorbox.folders import expanded
 from tensorbox.plan.planning import Plan
 from tensorbox.plan.request import Request
 from tensorbox.runs import folder as run_folder
@@ -22,6 +21,7 @@ from tensorbox.runs.history import write_history
 from tensorbox.runs.hypes_file import write_hypes
 from tensorbox.runs.stages import write_stage_lengths
 from tensorbox.runs.state import Logs, State
+from tensorbox.system.folders import expanded
 from tensorbox.training.cluster.strategy import Cluster
 from tensorbox.training.frozen import precomputer
 from tensorbox.training.loop import Loop

@@ -9,7 +9,7 @@ from tensorbox.model.layers import BatchNorm, Mode, name_of
 from tensorbox.model.network import Network
 from tensorbox.model.parts import Outputs, Targets
 from tensorbox.model.quantisation import Ranges, Rounding
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.strategy import Cluster
 from tensorbox.training.solver.averages import Averages
 from tensorbox.training.solver.optimizers import Optimizer

@@ -10,9 +10,9 @@ from PIL import Image
 from tensorbox.annotations import read_dataset
 from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import cache_folder
-from tensorbox.images import read_image
-from tensorbox.runtime import tf
+from tensorbox.media.images import read_image
+from tensorbox.system.folders import cache_folder
+from tensorbox.system.runtime import tf
 
 LABEL_MAP = r"""
 item { id: 2 name: '/m/1' display_name: "caf\303\251" } # id: 3

@@ -24,7 +24,7 @@ from tensorbox.annotations import (
     write_tensorbox_json,
 )
 from tensorbox.cli import main
-from tensorbox.images import read_image
+from tensorbox.media.images import read_image
 
 NAMES = st.text("abcXYé猫=+-@',;&<# 1", min_size=1, max_size=5).filter(
     lambda s: s == " ".join(s.split())

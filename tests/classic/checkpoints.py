@@ -1,6 +1,6 @@
 """Checkpoints as TensorFlow 1 wrote them."""
 
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def save(path, tensors, single_file=False):

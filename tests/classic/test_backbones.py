@@ -7,7 +7,7 @@ from tensorbox.hypes import load_hypes
 from tensorbox.model.backbones import ARCHITECTURES, Backbone
 from tensorbox.model.layers import Mode
 from tensorbox.model.network import Network
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 @pytest.mark.parametrize(

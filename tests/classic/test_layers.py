@@ -8,7 +8,7 @@ import pytest
 
 from tensorbox.model.backbones.pooling import max_pool
 from tensorbox.model.layers import BatchNorm, Mode, Norm, Scope
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 3), (1, 2, 7, 16), (3, 6, 5, 4)])
@@ -43,7 +43,7 @@ def test_statistics_span_the_batch_in_training_and_one_image_otherwise(training,
 TWO_REPLICAS = """
 import numpy as np
 from tensorbox.model.layers import BatchNorm, Mode, Norm, Scope
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

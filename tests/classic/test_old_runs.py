@@ -12,7 +12,7 @@ from tensorbox.hypes import load_hypes
 from tensorbox.model.network import Network
 from tensorbox.runs.hypes_file import read_run_hypes
 from tensorbox.runs.restore import load_trained
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tests.classic.checkpoints import cut_short, save
 from tests.classic.recordings import Recording
 from tests.classic.small import SMALL, write_squares

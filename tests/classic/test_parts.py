@@ -15,7 +15,7 @@ from tensorbox.model.layers import Mode, Scope
 from tensorbox.model.matching import match
 from tensorbox.model.network import Network
 from tensorbox.model.parts import CellPredictions, Features, Outputs, Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tests.classic.small import SMALL
 
 EMPTY = [0, 0, 0, 0]

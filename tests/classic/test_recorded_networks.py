@@ -6,7 +6,7 @@ import pytest
 from tensorbox.model.layers import Mode
 from tensorbox.model.network import Network
 from tensorbox.model.parts import CellPredictions, Outputs, Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tests.classic.recordings import Recording, todays_name
 
 QUICK = "lstm_rezoom_batch2_iou"

@@ -10,7 +10,7 @@ from tensorbox.hypes import load_hypes
 from tensorbox.model.classic.loss import Criterion
 from tensorbox.model.matching import match
 from tensorbox.model.parts import Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 @pytest.mark.parametrize("rnn_len", [1, 5])

@@ -11,7 +11,7 @@ import pytest
 from tensorbox.model.backbones import ARCHITECTURES, Backbone, Pixels
 from tensorbox.model.layers import Mode
 from tensorbox.model.pretrained import load_pretrained, slim
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 pytestmark = pytest.mark.slow
 

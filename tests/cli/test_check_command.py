@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tensorbox.cli import main
-from tensorbox.drawing import class_colour
+from tensorbox.media.drawing import class_colour
 
 ROOT = Path(__file__).parents[2]
 

@@ -11,8 +11,8 @@ import pytest
 from tensorbox.cli import main
 from tensorbox.cli.output_folder import claimed
 from tensorbox.inference import Detector
-from tensorbox.interrupts import Terminated, sigterm_as_ctrl_c, uninterrupted
-from tensorbox.video import VideoFile, VideoWriter
+from tensorbox.media.video import VideoFile, VideoWriter
+from tensorbox.system.interrupts import Terminated, sigterm_as_ctrl_c, uninterrupted
 from tests.inference.conftest import PaintEngine
 
 

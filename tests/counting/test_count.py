@@ -19,7 +19,7 @@ from tensorbox.boxes import ious
 from tensorbox.cli import main
 from tensorbox.inference import Detector
 from tensorbox.inference.sources import find_sources
-from tensorbox.video import VideoFile, VideoWriter
+from tensorbox.media.video import VideoFile, VideoWriter
 from tests.inference.conftest import PaintEngine
 
 DOOR, PEN = ["--line", "door=100,0,100,120"], ["--zone", "pen=150,0,200,0,200,60,150,60"]

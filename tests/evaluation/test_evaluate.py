@@ -11,7 +11,7 @@ from PIL import Image
 import tensorbox
 from tensorbox.annotations import read_dataset, write_dataset
 from tensorbox.cli import main
-from tensorbox.drawing import GREEN, RED
+from tensorbox.media.drawing import GREEN, RED
 
 NEW_FILES = {"predictions.json", "metrics.json", "results.png", "report.html"}
 

@@ -9,7 +9,7 @@ from tensorbox.feed.precomputed import TokenCache
 from tensorbox.feed.samples import epoch_order
 from tensorbox.hypes.sections import Jitter
 from tensorbox.model.geometry import resampled
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def test_the_cache_is_keyed_on_pixels_and_forgets_the_longest_unused():

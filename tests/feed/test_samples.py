@@ -22,7 +22,7 @@ from tensorbox.feed.samples import Samples, ViewCache
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.sections import Jitter, Stitch
 from tensorbox.inference.stitching import stitch
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 KEYS = {"image_width": 96, "image_height": 80, "region_size": 8, "rnn_len": 2, "focus_size": 1}
 BOXES = np.array([[20.0, 30, 60, 70], [90, 20, 120, 90]])  # a red one and a blue one

@@ -11,7 +11,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.sizing import network_size, resized
 from tensorbox.inference import Detector, serving
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def test_every_kind_of_image_gives_the_same_boxes(painter, paint, tmp_path):

@@ -152,7 +152,7 @@ def test_the_documented_client_works_without_this_package(exported, checkpoint, 
 
 @pytest.mark.slow
 def test_a_savedmodel_serves_clients_of_the_object_detection_api(exported, scene):
-    from tensorbox.runtime import tf
+    from tensorbox.system.runtime import tf
 
     outputs = tf.saved_model.load(exported("savedmodel"))(scene((128, 96), SQUARES[1])[None])
     count = int(outputs.pop("num_detections")[0])
@@ -365,7 +365,7 @@ def test_litert_has_every_operation_of_the_semantic_models_blocks():
 
     from tensorbox.model import dinov2
     from tensorbox.model.layers import Scope
-    from tensorbox.runtime import tf
+    from tensorbox.system.runtime import tf
 
     block, random = dinov2.Block(Scope("block", 0)), np.random.default_rng(0)
     for variable in block.variables:

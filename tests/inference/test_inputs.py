@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from tensorbox import Detector, TensorBoxError
-from tensorbox.images import read_image
 from tensorbox.inference.inputs import pixels_of
 from tensorbox.inference.parallel import in_order
+from tensorbox.media.images import read_image
 
 PATCHES = (10, 5, 30, 25, 0, 255), (50, 10, 90, 40, 1, 204)
 

@@ -10,7 +10,7 @@ from tensorbox.boxes import ious
 from tensorbox.evaluation.metrics import score
 from tensorbox.hypes.sections import Stitch
 from tensorbox.inference import merging, stitching
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def rule_of(tau, average, max_boxes, votes=1):

@@ -16,7 +16,7 @@ from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
 from tensorbox.labelling.sampling import frames_of
 from tensorbox.labelling.store import Store
-from tensorbox.video import VideoWriter
+from tensorbox.media.video import VideoWriter
 
 PIG = [10, 20, 110, 220, 0, False]
 WITHOUT_TENSORFLOW = (

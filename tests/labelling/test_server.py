@@ -5,8 +5,8 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image
 
-from tensorbox.images import read_image
 from tensorbox.labelling.listing import Listing, id_of
+from tensorbox.media.images import read_image
 
 PIG = [10, 20, 110, 220, 0, False]
 

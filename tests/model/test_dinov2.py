@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.model.dinov2 import DinoV2
 from tensorbox.model.int8.transformer import transformer_in_8_bits
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 # From `Dinov2Model` of Transformers 5.27.1 on `waves(56, 70)`: the hidden states after blocks 9 and
 # 12, through the last layer norm and side by side. Every 96th channel, by row and column.

@@ -16,7 +16,7 @@ from tensorbox.hypes.groups import BackboneName
 from tensorbox.model.backbones import ARCHITECTURES, Backbone
 from tensorbox.model.layers import Mode
 from tensorbox.model.pretrained import deadline, hub, load_pretrained
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def backbone(name, top):

@@ -6,7 +6,7 @@ import pytest
 from tensorbox.model.backbones import ARCHITECTURES, Backbone
 from tensorbox.model.int8.resnet import resnet_in_8_bits
 from tensorbox.model.layers import Mode
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])

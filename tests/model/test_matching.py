@@ -4,7 +4,7 @@ from scipy.optimize import linear_sum_assignment
 
 from tensorbox.model.matching import assign, match
 from tensorbox.model.parts import Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def compiled(size):

@@ -7,7 +7,7 @@ from tensorbox.errors import DownloadError
 from tensorbox.model.backbones import ARCHITECTURES, Backbone
 from tensorbox.model.layers import Mode
 from tensorbox.model.pretrained import load_pretrained
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 # From timm 1.0.32 on the image below: every 16th channel after `blocks[3]`, along the diagonal.
 REFERENCE = [

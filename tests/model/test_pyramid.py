@@ -8,7 +8,7 @@ from tensorbox.feed.jitter import View
 from tensorbox.feed.pyramid import on_some_level, shrunk
 from tensorbox.model.parts import Candidates
 from tensorbox.model.pyramid import on_every_level
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def nothing(images):

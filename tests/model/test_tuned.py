@@ -10,7 +10,7 @@ from tensorbox.model.geometry import iou_and_giou, sample_boxes
 from tensorbox.model.network import Network
 from tensorbox.model.parts import CellPredictions, Outputs, Targets
 from tensorbox.model.tuned.loss import Criterion
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 SMALL = {"slim_top_lname": "layer2.0", "region_size": 8, "num_classes": 3, "rnn_len": 2}
 

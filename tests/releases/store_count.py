@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorbox import __version__
 from tensorbox.cli import main
-from tensorbox.video import VideoWriter
+from tensorbox.media.video import VideoWriter
 
 HERE = Path(__file__).absolute().parent
 REGIONS = ["--line", "door=32,0,32,64", "--zone", "pen=44,0,64,0,64,32,44,32"]

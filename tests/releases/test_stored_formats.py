@@ -12,9 +12,9 @@ import tensorbox
 from tensorbox.data.identity import ImageIndex, identify
 from tensorbox.data.sources import read_labels
 from tensorbox.hypes import FORMAT_VERSION, load_hypes
-from tensorbox.images import read_image
 from tensorbox.inference.engines.checkpoint import CheckpointEngine
 from tensorbox.inference.metadata import Metadata
+from tensorbox.media.images import read_image
 from tensorbox.model.network import Network
 from tensorbox.runs import find_checkpoint
 from tensorbox.runs.history import read_history

@@ -8,7 +8,7 @@ from tensorbox.runs import Checkpoint, find_checkpoint, list_checkpoints, tensor
 from tensorbox.runs import folder as run_folder
 from tensorbox.runs.hypes_file import checkpoint_hypes
 from tensorbox.runs.state import State
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def save(folder, step):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import tensorbox
-from tensorbox import plain_paths
 from tensorbox.cli import main
 from tensorbox.evaluation.following import follow
-from tensorbox.runtime import tf
+from tensorbox.system import plain_paths
+from tensorbox.system.runtime import tf
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from tensorbox.model.layers import Conv, Mode, Scope
 from tensorbox.model.quantisation import Ranges, Rounding
 from tensorbox.runs.checkpoints import find_checkpoint
 from tensorbox.runs.tensors import read_contents
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def test_a_convolution_rounds_as_worked_by_hand_and_its_gradient_passes_through():

@@ -6,7 +6,7 @@ from tensorbox.annotations import read_dataset
 from tensorbox.feed.queues import Batch
 from tensorbox.feed.samples import Samples
 from tensorbox.hypes import load_hypes
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.strategy import Cluster, sums_in_pairs
 from tensorbox.training.step import Learner
 

@@ -14,7 +14,7 @@ from tensorbox.hypes.loading import all_values
 from tensorbox.model.backbones import ARCHITECTURES
 from tensorbox.model.pretrained import hub
 from tensorbox.runs import find_checkpoint, list_checkpoints
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.monitoring.profiling import _arithmetic
 
 

@@ -10,7 +10,7 @@ from tensorbox.annotations.format import Evidence, Format, each_file
 from tensorbox.annotations.locating import as_written
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.values import corners_of_xywh, flag, number, stated_size, text_of
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
 
 
 def read(file: Path, builder: Builder, split: str | None) -> None:

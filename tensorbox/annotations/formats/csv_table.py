@@ -27,7 +27,7 @@ from tensorbox.annotations.values import (
     stated_size,
     text_of,
 )
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
 
 # Column -> its spellings, without case and punctuation, the most telling first.
 _SPELLINGS = {

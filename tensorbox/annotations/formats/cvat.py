@@ -19,8 +19,8 @@ from tensorbox.annotations.values import (
     stated_size,
     whole_number,
 )
-from tensorbox.folders import walk_files
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import walk_files
 
 
 def read(file: Path, builder: Builder, split: str | None) -> None:

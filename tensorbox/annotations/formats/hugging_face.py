@@ -19,7 +19,7 @@ from tensorbox.annotations.values import (
     whole_number,
 )
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_size
+from tensorbox.media.images import read_size
 
 _BOX_KEYS = ("bbox", "bboxes", "boxes")
 _CLASS_KEYS = ("category", "categories", "label", "labels", "category_id", "class", "name")

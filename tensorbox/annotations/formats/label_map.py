@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.files import read_text
-from tensorbox.folders import walk_files
+from tensorbox.system.folders import walk_files
 
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[{}]|[^\s{}:,;'"#]+""")
 

@@ -22,7 +22,7 @@ from tensorbox.annotations.values import (
     stated_size,
     text_of,
 )
-from tensorbox.images import IMAGE_SUFFIXES, Size
+from tensorbox.media.images import IMAGE_SUFFIXES, Size
 
 _COLUMNS = ("annotationid", "annotator")
 

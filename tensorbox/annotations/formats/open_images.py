@@ -13,8 +13,8 @@ from tensorbox.annotations.shapes import in_pixels
 from tensorbox.annotations.text_labels import most_rows
 from tensorbox.annotations.values import corners, flag, is_number, loose_number, number, text_of
 from tensorbox.console import count
-from tensorbox.folders import walk_files
-from tensorbox.images import Size
+from tensorbox.media.images import Size
+from tensorbox.system.folders import walk_files
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _COLUMNS = ("imageid", "labelname", *_CORNERS)

@@ -22,7 +22,7 @@ from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.unpacking import MAX_UNPACKING_RATIO, unpacked_image
 from tensorbox.annotations.values import stated_size, text_of, whole_number
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import read_size
+from tensorbox.media.images import read_size
 
 MAX_RECORD_BYTES = 256 * 2**20
 

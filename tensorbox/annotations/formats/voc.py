@@ -25,7 +25,7 @@ from tensorbox.annotations.locating import as_written, parts_of, twin_folder
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.shapes import around, enclosing, rotated
 from tensorbox.annotations.values import Corners, corners, flag, loose_number, number, stated_size
-from tensorbox.folders import walk_files
+from tensorbox.system.folders import walk_files
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TAGS = [f"<{tag}>" for tag in _CORNERS]

@@ -15,7 +15,7 @@ from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.rows import split_row
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import corners_of_xywh, flag, is_number, text_of
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
 
 _COUNT = re.compile(r"(\d{1,9})[\s,;]*")
 

@@ -22,8 +22,8 @@ from tensorbox.annotations.values import is_number, number, whole_number
 from tensorbox.boxes import clipped
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import walk_files
-from tensorbox.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.system.folders import walk_files
 
 _SAMPLED_ROWS = 500
 _USUAL_NEGATIVES = 0.1  # the share of background images that YOLO's makers recommend at most

@@ -27,7 +27,7 @@ from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.text_labels import most_rows
 from tensorbox.annotations.values import is_number, loose_number, text_of, whole_number
-from tensorbox.folders import walk_files
+from tensorbox.system.folders import walk_files
 
 _NAME_FILES = (
     r"data(set)?\.ya?ml",

@@ -11,8 +11,8 @@ from tensorbox.evaluation.comparison.common_images import common_test_set, detec
 from tensorbox.evaluation.comparison.output import comparison_lines, write_comparison
 from tensorbox.evaluation.comparison.ranking import Comparison
 from tensorbox.evaluation.truth import GivenLabels
-from tensorbox.folders import expanded
 from tensorbox.inference import Detector
+from tensorbox.system.folders import expanded
 
 
 def compare(

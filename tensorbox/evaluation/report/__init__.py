@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorbox.drawing import class_colour
 from tensorbox.evaluation.diagnosis import Outcome
 from tensorbox.evaluation.metrics import Figures, PRCurve
 from tensorbox.evaluation.report.examples import gap_examples, worst_examples
 from tensorbox.evaluation.result import Evaluation, named_figures
 from tensorbox.evaluation.uncertainty import interval_text
+from tensorbox.media.drawing import class_colour
 from tensorbox.pages import write_page
 
 _SLIDER_STEPS = 100

@@ -17,7 +17,7 @@ from tensorbox.boxes import centres, sizes
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.diagnosis import Outcome
 from tensorbox.evaluation.result import WORST_IMAGES, Evaluation
-from tensorbox.images import read_image
+from tensorbox.media.images import read_image
 
 _GAPS_SHOWN = 24
 _PICTURE_SIDE = 1280

@@ -7,9 +7,9 @@ from typing import Protocol
 import numpy as np
 
 from tensorbox import boxes as geometry
-from tensorbox.images import Size
 from tensorbox.inference.merging import Found
 from tensorbox.inference.metadata import Metadata
+from tensorbox.media.images import Size
 
 
 class Engine(Protocol):

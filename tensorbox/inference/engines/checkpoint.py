@@ -6,7 +6,7 @@ from tensorbox.inference.metadata import Metadata
 from tensorbox.inference.pipeline import Pipeline
 from tensorbox.inference.stitching import traced_stitcher
 from tensorbox.runs.restore import load_trained
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8)
 

@@ -7,7 +7,6 @@ finds it there does not import TensorFlow.
 import hashlib
 import os
 import shutil
-import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,13 +16,14 @@ import numpy as np
 import tensorbox
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import cache_folder
 from tensorbox.inference.engines.base import Engine
 from tensorbox.inference.engines.onnx import PortableEngine
 from tensorbox.inference.engines.onnx_session import Session
 from tensorbox.inference.metadata import METADATA_NAME, Metadata, with_stitch_changes
 from tensorbox.inference.pipeline import RunNetwork
 from tensorbox.runs import Checkpoint, find_checkpoint
+from tensorbox.system.files import replacing
+from tensorbox.system.folders import cache_folder
 
 ENGINE_VARIABLE = "TENSORBOX_ENGINE"
 _CACHE_BYTES = 1_000_000_000
@@ -76,7 +76,7 @@ def _prefers_onnx() -> bool:
     if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return True
 
-    from tensorbox.runtime import tf
+    from tensorbox.system.runtime import tf
 
     return not tf.config.get_visible_devices("GPU")
 
@@ -108,10 +108,8 @@ def _entry_for(checkpoint: Checkpoint, metadata: Metadata) -> Path:
 
 def _store(content: bytes, entry: Path) -> None:
     """Add an entry, whole or not at all, and delete the oldest files that exceed the limit."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=entry.parent, suffix=".partial", delete=False) as file:
-        file.write(content)
-    Path(file.name).replace(entry)
+    with replacing(entry) as partial:
+        partial.write_bytes(content)
     total = 0
     for path in sorted(entry.parent.iterdir(), key=lambda each: -each.stat().st_mtime):
         total += path.stat().st_size

@@ -8,8 +8,8 @@ import numpy as np
 from tensorbox.inference.engines.base import from_serving
 from tensorbox.inference.merging import Found
 from tensorbox.inference.metadata import METADATA_PATH, Metadata, damaged_error, with_stitch_changes
-from tensorbox.plain_paths import plain_for_reading
-from tensorbox.runtime import tf
+from tensorbox.system.plain_paths import plain_for_reading
+from tensorbox.system.runtime import tf
 
 
 class SavedModelEngine:

@@ -9,7 +9,6 @@ from tensorbox.console import count, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.sizing import network_size
-from tensorbox.images import Size
 from tensorbox.inference.engines import (
     SUFFIXES,
     format_of,
@@ -21,6 +20,7 @@ from tensorbox.inference.export.checking import check, sample_images
 from tensorbox.inference.extras import import_extra
 from tensorbox.inference.metadata import Metadata, with_stitch_changes
 from tensorbox.inference.tiling import tile_size
+from tensorbox.media.images import Size
 from tensorbox.runs import find_checkpoint
 
 _DEFAULT_NAMES = {

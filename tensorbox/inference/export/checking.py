@@ -14,11 +14,11 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.images import find_images, read_image
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found
 from tensorbox.inference.metadata import Metadata
 from tensorbox.inference.tiling import tile_size
+from tensorbox.media.images import find_images, read_image
 
 _LEAST_COMPARED = 20  # a young model has no box above its threshold
 _LEAST_AGREEMENT = 0.8  # not all: stitching picks between near ties by the last digit

@@ -17,7 +17,7 @@ from tensorbox.inference.serving import IMAGE
 from tensorbox.inference.tiling import tile_size
 from tensorbox.model.network import Network
 from tensorbox.model.quantisation import NO_RANGES, LearnedRanges
-from tensorbox.runtime import native_stderr_hidden, tf
+from tensorbox.system.runtime import native_stderr_hidden, tf
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _BETWEEN_CONVOLUTIONS = ("ADD", "PAD", "MAX_POOL_2D", "RELU", "CONCATENATION")

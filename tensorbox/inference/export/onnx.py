@@ -15,7 +15,7 @@ from tensorbox.inference.pipeline import network_input
 from tensorbox.inference.serving import IMAGE, serve
 from tensorbox.model.network import Network
 from tensorbox.model.quantisation import NO_RANGES, LearnedRanges
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 def write(

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import Size
 from tensorbox.inference.extras import import_extra
-from tensorbox.runtime import tf
+from tensorbox.media.images import Size
+from tensorbox.system.runtime import tf
 
 _OPSET = 18  # the first with an antialiased Resize
 _FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types

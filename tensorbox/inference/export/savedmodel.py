@@ -7,8 +7,8 @@ from google.protobuf.text_encoding import CEscape
 from tensorbox.inference.metadata import METADATA_PATH, Metadata
 from tensorbox.inference.serving import IMAGE, serve
 from tensorbox.model.network import Network
-from tensorbox.plain_paths import plain_for_writing
-from tensorbox.runtime import tf
+from tensorbox.system.plain_paths import plain_for_writing
+from tensorbox.system.runtime import tf
 
 
 def write(network: Network, metadata: Metadata, out: Path) -> None:

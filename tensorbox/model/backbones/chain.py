@@ -9,7 +9,7 @@ import numpy as np
 from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.model.layers import Mode, Scope, WeightReader, name_of
 from tensorbox.model.pretrained import WeightSource
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 Layer = Callable[[tf.Tensor, Mode], tf.Tensor]
 

@@ -7,7 +7,7 @@ from tensorbox.model.backbones.chain import Architecture, Layer, Pixels, Sequenc
 from tensorbox.model.backbones.pooling import average_pool, max_pool
 from tensorbox.model.layers import Conv, Mode, Norm, Scope, constant, he_normal
 from tensorbox.model.pretrained.slim import SlimWeights
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 MINUS_ONE_TO_ONE = Pixels(mean=(127.5, 127.5, 127.5), deviation=(127.5, 127.5, 127.5))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tensorbox.model.backbones.chain import Layer
 from tensorbox.model.layers import Mode, dimensions
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _MARGIN = 2  # a pixel's gradient depends on the pixels up to this far away
 

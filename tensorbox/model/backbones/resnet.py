@@ -7,7 +7,7 @@ from functools import partial
 from tensorbox.model.backbones.chain import IMAGENET, Architecture, Sequence, Stage
 from tensorbox.model.layers import Conv, Mode, Norm, Scope
 from tensorbox.model.pretrained.hub import HubWeights, Repository, convolutions_and_norms
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Stem(tf.Module):

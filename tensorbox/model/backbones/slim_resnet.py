@@ -20,7 +20,7 @@ from tensorbox.model.layers import (
     read_folded_norm,
 )
 from tensorbox.model.pretrained.slim import SlimWeights
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _MEAN_SUBTRACTED = Pixels(mean=(123.68, 116.78, 103.94), deviation=(1.0, 1.0, 1.0))
 

@@ -8,7 +8,7 @@ from tensorbox.hypes.groups import NetworkSettings
 from tensorbox.model.geometry import sample_boxes
 from tensorbox.model.layers import Mode, Scope, dimensions, project, uniform
 from tensorbox.model.parts import CellPredictions, Features
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 START = uniform(0.1)  # of every matrix after the backbone
 

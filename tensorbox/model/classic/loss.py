@@ -4,7 +4,7 @@ from tensorbox.hypes.settings import LossSettings
 from tensorbox.model.geometry import iou_and_giou
 from tensorbox.model.matching import match
 from tensorbox.model.parts import Outputs, Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _NEAR_CENTRE = 0.2  # of the target's size
 _LARGEST_SQUARED_ERROR = 100.0

@@ -4,7 +4,7 @@ from tensorbox.hypes.groups import NetworkSettings
 from tensorbox.model.backbones.chain import Stage
 from tensorbox.model.layers import Mode, Scope, dimensions, normal
 from tensorbox.model.parts import Features, as_cells
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _FIRST_POOLED_CHANNEL = 700
 _LEARNED_CHANNELS = 256

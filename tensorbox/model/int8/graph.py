@@ -8,7 +8,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from tensorbox.hardware import cores
+from tensorbox.system.hardware import cores
 
 FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 

@@ -8,7 +8,7 @@ import numpy as np
 from tensorbox.model.backbones import Backbone, resnet
 from tensorbox.model.int8.graph import FUSED, Graph, quantised_weights
 from tensorbox.model.layers import Conv, Mode
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Bytes(NamedTuple):

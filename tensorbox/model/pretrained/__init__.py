@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from tensorbox.checkpoint_names import prefix_of
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import cache_folder, expanded
+from tensorbox.system.checkpoint_names import prefix_of
+from tensorbox.system.folders import cache_folder, expanded
 
 if TYPE_CHECKING:
     from tensorbox.model.backbones import Backbone

@@ -12,9 +12,9 @@ import numpy as np
 
 from tensorbox.console import is_terminal, say
 from tensorbox.errors import DownloadError, TensorBoxError
-from tensorbox.folders import cache_folder
 from tensorbox.model.checkpoint_reader import READ_ERRORS, opened_checkpoint
 from tensorbox.model.pretrained.deadline import PATIENCE_SECONDS, run_unless_silent
+from tensorbox.system.folders import cache_folder
 
 BASE_URL = "https://storage.googleapis.com/download.tensorflow.org/models/"
 

@@ -4,7 +4,7 @@ from tensorbox.hypes.groups import NetworkSettings
 from tensorbox.model.geometry import sample_boxes
 from tensorbox.model.layers import Dense, Mode, Scope, dimensions
 from tensorbox.model.parts import CellPredictions, Features
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _BACKGROUND_LOGIT = -4.0  # nearly all outputs are background, so that is where they start
 _LATER_LOGIT = -3.0  # without it, a young LSTM repeats its first box with the same confidence

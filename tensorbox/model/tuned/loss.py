@@ -4,7 +4,7 @@ from tensorbox.hypes.settings import LossSettings
 from tensorbox.model.geometry import iou_and_giou
 from tensorbox.model.matching import match
 from tensorbox.model.parts import CellPredictions, Outputs, Targets
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _STEP_COST = 0.5  # of each later step, so that a cell emits its objects first and then stops
 

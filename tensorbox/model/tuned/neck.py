@@ -6,7 +6,7 @@ from tensorbox.model.backbones.chain import Stage
 from tensorbox.model.geometry import resampled
 from tensorbox.model.layers import Conv, LayerNorm, Mode, Scope, dimensions
 from tensorbox.model.parts import Features, as_cells
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _TOKEN_DROPOUT = 0.2
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from tensorbox.console import count
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Solver
-from tensorbox.runtime import native_stderr_hidden, tf
+from tensorbox.system.runtime import native_stderr_hidden, tf
 from tensorbox.training.cluster.background import in_background
 from tensorbox.training.cluster.control import CALL_SECONDS, Control
 from tensorbox.training.cluster.launch import Task, bypass_proxy, free_port

@@ -15,7 +15,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.hardware import cores
+from tensorbox.system.hardware import cores
 from tensorbox.training.cluster import slurm
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'

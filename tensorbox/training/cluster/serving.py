@@ -11,7 +11,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.feed.producers import blocks_of_samples, choose_producers
 from tensorbox.feed.queues import shared_queue
 from tensorbox.hypes.sections import Solver
-from tensorbox.runtime import native_stderr_hidden, tf
+from tensorbox.system.runtime import native_stderr_hidden, tf
 from tensorbox.training.cluster.control import CALL_SECONDS, MOST_SILENCE, Status, call_chief
 from tensorbox.training.cluster.launch import Task, bypass_proxy
 from tensorbox.training.cluster.strategy import claim_gpus

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.hardware import cores
 from tensorbox.hypes.sections import Solver
-from tensorbox.runtime import native_stderr_hidden, tf
+from tensorbox.system.hardware import cores
+from tensorbox.system.runtime import native_stderr_hidden, tf
 from tensorbox.training.cluster.launch import Task, bypass_proxy
 from tensorbox.training.cluster.tpu import tpu_strategy
 from tensorbox.training.cluster.watchdog import Watchdog, meet

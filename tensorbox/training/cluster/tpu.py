@@ -4,7 +4,7 @@ import socket
 import time
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.background import in_background
 from tensorbox.training.cluster.launch import bypass_proxy, host_and_port
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from tensorbox.console import say, warn
-from tensorbox.plain_paths import plain_for_writing
-from tensorbox.runtime import native_stderr_hidden, tf
+from tensorbox.system.plain_paths import plain_for_writing
+from tensorbox.system.runtime import native_stderr_hidden, tf
 from tensorbox.training.step import Learner
 
 _SETTLING_STEPS, _TRACED_STEPS, _ROWS = 3, 10, 15

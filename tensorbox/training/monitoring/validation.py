@@ -5,19 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.annotations import Annotation
-from tensorbox.drawing import draw_boxes
 from tensorbox.feed.precomputed import FRAME, TOKENS, TokenCache
 from tensorbox.feed.queues import Batch
 from tensorbox.feed.samples import ViewCache
 from tensorbox.hypes.settings import ValidationSettings
-from tensorbox.images import read_size
 from tensorbox.inference.pipeline import Pipeline
 from tensorbox.inference.stitching import traced_stitcher
+from tensorbox.media.drawing import draw_boxes
+from tensorbox.media.images import read_size
 from tensorbox.model.geometry import corners, whole_frame
 from tensorbox.model.network import Network
 from tensorbox.model.parts import Candidates, Outputs, Targets
 from tensorbox.model.pyramid import on_every_level
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.step import measure
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tensorbox.runs.tensors import AVERAGE
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 
 class Averages:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from tensorbox.hypes.sections import Solver
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 
 _SLOTS = {  # for each rule, its slots' names and starting values
     "RMS": {"RMSProp": 1, "RMSProp_1": 0},

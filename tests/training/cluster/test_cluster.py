@@ -13,7 +13,7 @@ import pytest
 import tensorbox
 from tensorbox.errors import TensorBoxError
 from tensorbox.runs import list_checkpoints
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.launch import Task, bypass_proxy, find_task
 from tensorbox.training.cluster.slurm import expand_hosts
 from tensorbox.training.cluster.strategy import Cluster
@@ -159,7 +159,7 @@ def test_two_devices_on_half_a_batch_each_make_the_same_updates(alone, tiny, tmp
     script = """
 import sys
 from tensorbox.cli import main
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)

@@ -13,7 +13,7 @@ from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
 from tensorbox.plan.request import Request
 from tensorbox.runs.hypes_file import read_run_hypes
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster import tpu
 
 
@@ -58,7 +58,7 @@ def test_two_cpu_devices_in_place_of_the_cores_learn_with_the_tpus_settings(tiny
     script = """
 import sys
 from tensorbox.cli import main
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster import tpu
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_visible_devices([], "GPU")

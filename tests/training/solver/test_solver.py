@@ -6,7 +6,7 @@ import pytest
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.sections import Solver
 from tensorbox.runs.state import Stability, State
-from tensorbox.runtime import tf
+from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.strategy import Cluster
 from tensorbox.training.guard import StepGuard
 from tensorbox.training.solver import clock

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.video import (
+from tensorbox.media.video import (
     Frame,
     FrameClock,
     Source,

@@ -16,8 +16,8 @@ import numpy as np
 
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import Size, find_images, read_image, read_size
-from tensorbox.images.contrast import Contrast
+from tensorbox.media.images import Size, find_images, read_image, read_size
+from tensorbox.media.images.contrast import Contrast
 
 if TYPE_CHECKING:  # PyAV is imported where it is used, so that work on images does not load it
     import av

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tensorbox.drawing import RED, class_colour, draw_boxes, save_image
 from tensorbox.errors import TensorBoxError
+from tensorbox.media.drawing import RED, class_colour, draw_boxes, save_image
 
 BLACK = np.zeros((200, 300, 3), np.uint8)
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.video import FrameFolder, VideoFile, VideoWriter, is_video
+from tensorbox.media.video import FrameFolder, VideoFile, VideoWriter, is_video
 
 
 def shade(number, size=(64, 48)):

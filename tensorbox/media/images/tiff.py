@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from tensorbox.console import warn_once
-from tensorbox.images.contrast import Contrast, to_8_bits
+from tensorbox.media.images.contrast import Contrast, to_8_bits
 
 if TYPE_CHECKING:
     from tifffile import TiffFile

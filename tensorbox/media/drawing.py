@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tensorbox.boxes import areas, clipped, intersections
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import to_rgb
+from tensorbox.media.images import to_rgb
 
 Colour = tuple[int, int, int]
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tensorbox.folders import is_litter
+from tensorbox.system.folders import is_litter
 
 PREDICTIONS, COUNTS = "predictions.json", "counts.csv"  # files in `predict`'s folder
 DRAWN, FRAMES = "drawn", "frames"  # folders in it

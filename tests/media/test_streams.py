@@ -24,8 +24,8 @@ import tensorbox
 from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference import Detector
-from tensorbox.streams import open_stream, without_passwords
-from tensorbox.video import VideoFile, VideoWriter
+from tensorbox.media.streams import open_stream, without_passwords
+from tensorbox.media.video import VideoFile, VideoWriter
 from tests.inference.conftest import PaintEngine
 
 RATE = 20

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
-from tensorbox.images import find_images, read_image, read_size
+from tensorbox.media.images import find_images, read_image, read_size
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
@@ -219,6 +219,6 @@ def test_importing_leaves_the_warning_filters_alone():
     script = """if True:
         import warnings, numpy, PIL.Image
         before = list(warnings.filters)
-        import tensorbox.images
+        import tensorbox.media.images
         assert warnings.filters == before"""
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[1])
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

@@ -12,9 +12,9 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
-from tensorbox.folders import report_passed_over, walk_files
-from tensorbox.images.contrast import Contrast, to_8_bits
-from tensorbox.images.tiff import Raster, raster_in
+from tensorbox.media.images.contrast import Contrast, to_8_bits
+from tensorbox.media.images.tiff import Raster, raster_in
+from tensorbox.system.folders import report_passed_over, walk_files
 
 Size = tuple[int, int]  # width, height
 

@@ -1,0 +1,1 @@
+"""Pixels in and out: images, video, streams, and boxes drawn on them."""
