@@ -19,7 +19,8 @@ class Trained(NamedTuple):
     """A network with the weights of a checkpoint."""
 
     network: Network
-    threshold: float  # the score with the best F1 in the checkpoint's latest validation
+    threshold: float  # the lowest score that is counted
+    thresholds: dict[str, float]  # the same by class name. Classes not in it use `threshold`
     checkpoint: Checkpoint
     ranges: LearnedRanges  # from quantisation-aware training; otherwise empty
 
@@ -31,7 +32,8 @@ def load_trained(weights: str | Path, settings: ModelSettings) -> Trained:
     assign_all(network.named_variables(), contents.best_value, contents.checkpoint)
     filters = {name: conv.weights.numpy() for name, conv in network.convolutions().items()}
     ranges = LearnedRanges.of(filters, contents.tensors)
-    return Trained(network, contents.state.threshold, contents.checkpoint, ranges)
+    state = contents.state
+    return Trained(network, state.threshold, state.thresholds, contents.checkpoint, ranges)
 
 
 def assign_all(

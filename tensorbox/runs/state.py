@@ -64,7 +64,8 @@ class Validations(BaseModel):
     best_ap: float | None = None  # None until that step has been scored on this test set
     best_ap50: float | None = None
     stale_validations: int = 0  # since AP last rose
-    threshold: float = 0.2  # of the best F1 in the latest validation; before it, the original's
+    threshold: float = 0.2  # the lowest score that is counted; before a validation, the original's
+    thresholds: dict[str, float] = {}  # the same by class name. Classes not in it use `threshold`
     final: FinalScore | None = None  # once the run has ended
 
 
