@@ -1,29 +1,22 @@
 import json
 import re
-import runpy
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from tensorbox.annotations import read_dataset
+from utils.benchmark.accuracy import coco_scores, prepare, summarise
 
 ROOT = Path(__file__).parents[2]
 STORED = ROOT / "tests/releases/format_1"
 
 
-@pytest.fixture
-def benchmark(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "utils")
-    return runpy.run_path(str(ROOT / "utils/benchmark.py"))
-
-
-def test_a_set_is_thinned_out_and_scored_as_worked_by_hand(benchmark, tmp_path):
+def test_a_set_is_thinned_out_and_scored_as_worked_by_hand(tmp_path):
     labels = STORED / "squares/boxes.json"
-    data = benchmark["prepare"](f"few={labels},{labels}", 2, tmp_path)
+    data = prepare(f"few={labels},{labels}", 2, tmp_path)
     truth, train = read_dataset(data.test), read_dataset(data.train)
     assert [each.path for each in train.annotations] == [truth.annotations[n].path for n in (0, -1)]
 
@@ -33,12 +26,11 @@ def test_a_set_is_thinned_out_and_scored_as_worked_by_hand(benchmark, tmp_path):
         boxes = each.boxes.copy()
         boxes[:, 2] -= 0.38 * (boxes[:, 2] - boxes[:, 0])
         found.append(replace(each, boxes=boxes, scores=np.ones(len(boxes))))
-    scores = benchmark["coco_scores"](data.test, replace(truth, annotations=found))
+    scores = coco_scores(data.test, replace(truth, annotations=found))
     assert scores == {"AP50": 1, "AP": 0.3}
 
 
-def test_the_table_gives_the_mean_over_seeds(benchmark, tmp_path, capsys):
-    summarise = benchmark["summarise"]
+def test_the_table_gives_the_mean_over_seeds(tmp_path, capsys):
     run = {"set": "cells", "model": "lstm", "minutes": 5.0, "ms": 9, "seconds": 300, "peak_gb": 1}
     rows = [run | {"AP50": 0.8, "AP": 0.4}, run | {"AP50": 0.9, "AP": 0.6}]
     summarise([*rows, run | {"minutes": 2.0, "AP50": 0.5, "AP": 0.25}], tmp_path / "plot.png")
@@ -52,7 +44,7 @@ def test_the_table_gives_the_mean_over_seeds(benchmark, tmp_path, capsys):
 def test_prediction_is_timed_for_each_model_and_a_broken_one_ends_it(tmp_path):
     images = [{"file_name": str(path)} for path in STORED.glob("squares/*.png")]
     (tmp_path / "val.json").write_text(json.dumps({"images": images}))
-    command = [sys.executable, ROOT / "utils/time_prediction.py", tmp_path / "val.json"]
+    command = [sys.executable, "-m", "utils.benchmark", "prediction", tmp_path / "val.json"]
     models = [STORED / "model.onnx", STORED / "model.tflite"]
     done = subprocess.run([*command, *models], capture_output=True, text=True, timeout=120)
     assert re.findall(r"\d ms  (.*)", done.stdout) == list(map(str, models))

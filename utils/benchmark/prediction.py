@@ -1,6 +1,6 @@
 """Time TensorBox models and YOLO from an image file to its boxes, side by side.
 
-    python utils/time_prediction.py DATASETS/bccd/val.coco.json output/RUN model.onnx \\
+    python -m utils.benchmark prediction DATASETS/bccd/val.coco.json output/RUN model.onnx \\
         --yolo last.pt last.onnx --yolo_size 320 --yolo_python PEER_ENV/bin/python
 
 Each model has a process of its own, and gives every box down to a score of 0.001. They take turns
@@ -75,22 +75,16 @@ def median_seconds(models: list[Model], coco_file: Path) -> list[float]:
     return list(map(statistics.median, seconds))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", type=Path, help="a COCO file that lists them")
     parser.add_argument("weights", nargs="+", help="run folders and exports")
     parser.add_argument("--yolo", nargs="*", default=[], help="files that Ultralytics loads")
     parser.add_argument("--yolo_size", default="640", help="a side, or [height,width]")
     parser.add_argument("--yolo_python", default=sys.executable, help="of its environment")
-    options = parser.parse_args()
 
+
+def run(options: argparse.Namespace) -> None:
     models = [Model.ours(weights) for weights in options.weights]
     models += [Model(options.yolo_python, LOAD_YOLO, w, options.yolo_size) for w in options.yolo]
     for model, seconds in zip(models, median_seconds(models, options.images), strict=True):
         print(f"{1000 * seconds:6.1f} ms  {model.name}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Train several models on the same sets and machine, score them, and time their predictions.
 
-    python utils/benchmark.py my_data cells=train.json,val.json \\
+    python -m utils.benchmark accuracy my_data cells=train.json,val.json \\
         --hypes lstm_rezoom lstm_rezoom_fast --older OLD_ENV/bin/python --minutes 2 5
 
 A set is anything that `train --train_boxes` reads, optionally with its test labels after a comma
@@ -31,12 +31,11 @@ import numpy as np
 import psutil
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from time_prediction import Model, median_seconds
 
 from tensorbox.annotations import Dataset, read_dataset, write_dataset
 from tensorbox.data.splits import load_splits
-from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Data
+from utils.benchmark.prediction import Model, median_seconds
 
 Row = dict[str, Any]
 
@@ -166,10 +165,7 @@ def _file_name(text: str) -> str:
     return re.sub(r"[^\w.=-]+", "_", text)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sets", nargs="+", metavar="[NAME=]LABELS[,TEST_LABELS]")
     add("--hypes", nargs="+", default=["lstm_rezoom"])
@@ -179,8 +175,9 @@ def main() -> None:
     add("--seeds", nargs="+", type=int, default=[1])
     add("--images", type=int, help="train on only this many images, evenly spaced")
     add("--out", type=Path, default=Path("output/benchmark"))
-    options = parser.parse_args()
 
+
+def run(options: argparse.Namespace) -> None:
     out, pythons = options.out.resolve(), dict.fromkeys(options.hypes, sys.executable)
     for hypes in options.older_hypes if options.older else ():
         pythons[f"{OLDER} {hypes}"] = str(Path(options.older).absolute())
@@ -201,10 +198,3 @@ def main() -> None:
         seconds = median_seconds(models, data.test)
         table += [row | {"ms": 1000 * each} for row, each in zip(rows, seconds, strict=True)]
     summarise(table, out / "accuracy_against_time.png")
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except TensorBoxError as error:
-        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""Scripts for those who work on TensorBox. They are not part of the wheel."""
