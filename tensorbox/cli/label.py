@@ -1,10 +1,7 @@
 """`tensorbox label FOLDER_OR_VIDEO`: draw boxes in the browser, with a detector that helps."""
 
 import argparse
-import threading
-import webbrowser
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,27 +27,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise TensorBoxError(
-            'labelling needs Starlette and Uvicorn. Install them: pip install "tensorbox[label]"'
-        )
     from tensorbox.annotations import read_dataset
+    from tensorbox.labelling.api import USUAL_PORT, server_for
     from tensorbox.labelling.project import Project
-    from tensorbox.labelling.server import Server, listen
+    from tensorbox.pages.server import listen
 
     labels = (
         read_dataset(options.labels, label_format=options.label_format or "")
         if options.labels
         else None
     )
-    with listen(options.port) as listener, Project(_folder(options.source)) as project:
+    with listen(options.port, USUAL_PORT) as listener, Project(_folder(options.source)) as project:
         _prepare(project, options, labels)
-        server = Server(project, listener)
+        server = server_for(project, listener)
         images = count(len(project.listing.ids), "image")
         say(f"Labelling {images} in {project.folder}. Open this link, and stop with Ctrl-C:")
-        say(server.link)
-        if not options.no_browser:
-            threading.Thread(target=webbrowser.open, args=[server.link], daemon=True).start()
+        server.show_link(in_browser=not options.no_browser)
         project.work_in_background()
         with suppress(KeyboardInterrupt):
             server.run()

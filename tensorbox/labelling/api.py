@@ -1,12 +1,13 @@
 """The requests that the labelling page makes, and their answers. Images go by their ids."""
 
 import io
+import socket
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from PIL import Image
 from pydantic import AfterValidator, BaseModel, Field
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from tensorbox.annotations.builder import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
@@ -16,6 +17,9 @@ from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
 from tensorbox.labelling.store import Box, Effort, Record
 from tensorbox.media.images import read_image
+from tensorbox.pages.server import Handlers, Server
+
+USUAL_PORT = 8642  # a browser keeps unsaved edits for each port, so a restart should get the same
 
 _UNTOUCHED_IOU = 0.95  # a suggestion that was nudged by less than this counts as right
 _LONGEST_JPEG_SIDE = 65_500
@@ -65,6 +69,28 @@ class ClassName(BaseModel):
 
 class Length(BaseModel):
     minutes: float = Field(gt=0, le=24 * 60)
+
+
+class Gone(TensorBoxError):
+    http_status = 404
+
+
+def server_for(project: Project, listener: socket.socket) -> Server:
+    api = Api(project)
+    handlers: Handlers = {
+        "POST /state": api.state,
+        "GET /images/{id}": api.image,
+        "GET /images/{id}/labels": api.labels,
+        "PUT /images/{id}/labels": api.save,
+        "GET /images/{id}/suggestions": api.suggestions,
+        "POST /next": api.next,
+        "POST /disagreements": api.disagreements,
+        "POST /classes": api.name_class,
+        "POST /confirm-imported": api.confirm_imported,
+        "POST /training": api.train,
+        "DELETE /training": api.stop_training,
+    }
+    return Server(Path(__file__).with_name("static"), handlers, listener)
 
 
 class Api:
@@ -162,7 +188,7 @@ class Api:
 
     def _name(self, id: str) -> str:
         if (name := self._project.listing.names.get(id)) is None:
-            raise HTTPException(404, "This image is no longer in the folder.")
+            raise Gone("This image is no longer in the folder.")
         return name
 
     def _model_state(self) -> dict[str, Any]:

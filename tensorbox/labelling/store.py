@@ -93,9 +93,13 @@ class Effort(NamedTuple):
 class SaveFailed(TensorBoxError):
     """The disk refused a change. The store is as it was."""
 
+    http_status = 507
+
 
 class Conflict(TensorBoxError):
     """An edit was made to a revision that another tab has replaced."""
+
+    http_status = 409
 
 
 class Store:

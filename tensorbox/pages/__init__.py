@@ -1,4 +1,4 @@
-"""Writing a report as one HTML page, with the head and the style that all reports share."""
+"""Pages for a browser: reports written as one HTML file here, and live pages in `server`."""
 
 import json
 from pathlib import Path

@@ -11,13 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tensorbox.labelling.api import server_for
 from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
-
-pytest.importorskip("starlette")
-pytest.importorskip("uvicorn")
-
-from tensorbox.labelling.server import Server, listen
+from tensorbox.pages.server import listen
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,7 +75,7 @@ def serve():
             project = stack.enter_context(Project(folder))
             for name in classes:
                 project.store.add_class(name)
-            server = Server(project, stack.enter_context(listen(0)))
+            server = server_for(project, stack.enter_context(listen(0)))
             thread = threading.Thread(target=server.run)
             thread.start()
             stack.callback(thread.join)

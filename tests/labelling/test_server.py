@@ -53,7 +53,7 @@ def test_only_the_folders_images_are_served(serve, photos, tmp_path):
         "tensorbox-labels.sqlite",
     ]
     paths = [f"api/images/{each}" for name in names for each in (name, id_of(name))]
-    for path in [*paths, "static/../server.py", "static/%2e%2e/server.py"]:
+    for path in [*paths, "static/../api.py", "shared/%2e%2e/server.py"]:
         assert client.fetch(f"/{client.token}/{path}")[0] == 404, path
 
 

@@ -1,7 +1,7 @@
 // The panel of classes: choosing the one to draw with, adding and renaming.
 
-import { request } from "./api.js";
-import { $, element, number, toast } from "./dom.js";
+import { request } from "../shared/api.js";
+import { $, element, number, toast } from "../shared/dom.js";
 import { colourOf } from "./view.js";
 
 export const IGNORE = { label: null, ignore: true };

@@ -1,7 +1,7 @@
 // What every key and button does.
 
 import { IGNORE } from "./classes.js";
-import { $, count, toast } from "./dom.js";
+import { $, count, toast } from "../shared/dom.js";
 import { bindKeys } from "./keys.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };

@@ -1,6 +1,6 @@
 // The bars above and below the image: its state, the ways to finish it, and whether it is saved.
 
-import { $, count, number, say } from "./dom.js";
+import { $, count, number, say } from "../shared/dom.js";
 
 const STATUSES = { new: "Not started", imported: "Imported", started: "In progress", done: "Done" };
 

@@ -3,7 +3,7 @@
 // In a crowd, every new box starts inside another. So a drag draws unless it starts on the
 // selected box, and a box that was just drawn is not selected.
 
-import { $ } from "./dom.js";
+import { $ } from "../shared/dom.js";
 import { area, boxesAt, clamp, shifted, sidesAt } from "./geometry.js";
 import { isSuggestion } from "./sheet.js";
 import { View } from "./view.js";

@@ -1,6 +1,6 @@
 // Binds the keys, and lists them in the page's help from the same table.
 
-import { $, element } from "./dom.js";
+import { $, element } from "../shared/dom.js";
 
 /** A key's name in the table: "x", "Shift+x", "Ctrl+z", "?" or "ArrowUp". Cmd counts as Ctrl. */
 function nameOf({ key, code, ctrlKey, metaKey, shiftKey }) {

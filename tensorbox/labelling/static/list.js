@@ -1,6 +1,6 @@
 // The folder's images with their progress. Only the rows in sight exist as elements.
 
-import { $, count, element, number, say } from "./dom.js";
+import { $, count, element, number, say } from "../shared/dom.js";
 
 const ROW_HEIGHT = 28;
 const KEPT_LETTERS = 9;

@@ -1,10 +1,10 @@
 // The labelling page: follows the server's state, opens images, and keeps the controls current.
 
-import { request } from "./api.js";
+import { request } from "../shared/api.js";
 import { ClassPanel } from "./classes.js";
 import { bindCommands } from "./commands.js";
 import { showSaving, showSheet, waysToFinish } from "./controls.js";
-import { $, say, toast } from "./dom.js";
+import { $, say, toast } from "../shared/dom.js";
 import { Editor } from "./editor.js";
 import { ImageList } from "./list.js";
 import { showModel } from "./model.js";

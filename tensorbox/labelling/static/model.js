@@ -1,6 +1,6 @@
 // The panel of the model: its training, and how much correcting each model's suggestions needed.
 
-import { $, count, element, number, say } from "./dom.js";
+import { $, count, element, number, say } from "../shared/dom.js";
 
 const FIRST_TRAINING = 10; // confirmed images from which training is advised
 const ENOUGH_TO_JUDGE = 5; // images confirmed with a model's help

@@ -1,7 +1,7 @@
 // Decides which image comes next, and fetches it while the user works on the one before.
 
-import { request, requestImage } from "./api.js";
-import { $, count, number, say } from "./dom.js";
+import { request, requestFile } from "../shared/api.js";
+import { $, count, number, say } from "../shared/dom.js";
 
 export class Order {
   #visited = new Set(); // in this order. They are not offered again until the rest are done.
@@ -40,7 +40,7 @@ export class Order {
 
   /** An image's file, which may have been fetched already. */
   async blob(id) {
-    return (this.#ahead?.id === id && (await this.#ahead.blob)) || requestImage(id);
+    return (this.#ahead?.id === id && (await this.#ahead.blob)) || requestFile(`images/${id}`);
   }
 
   /** Notes that an image is open, and gets the one after it ready. */
@@ -50,7 +50,7 @@ export class Order {
     this.#ahead = null;
     const id = await this.#choose(current);
     if (!id || turn !== this.#turn) return;
-    this.#ahead = { id, blob: requestImage(id).catch(() => null) };
+    this.#ahead = { id, blob: requestFile(`images/${id}`).catch(() => null) };
     await request("GET", `images/${id}/suggestions`); // the server remembers them
   }
 

@@ -1,6 +1,6 @@
 // Saves each edit at once. Until the server has it, the browser keeps a copy that outlasts a reload.
 
-import { request } from "./api.js";
+import { request } from "../shared/api.js";
 
 const RETRY_MS = 2000;
 

@@ -1,10 +1,13 @@
 // One image's labels, with their undo history and the suggestions that are still open.
 
-import { boxFrom, rowFrom } from "./api.js";
 import { area, intersection, pairUp } from "./geometry.js";
 
 const SAME_OBJECT = 0.5; // the IoU from which a suggestion and a box mark one object
 const SAME_SUGGESTION = 0.7; // the same for a newer model's suggestion and a handled one
+
+// A box travels as an array, and is an object that is never changed inside the page.
+const boxFrom = ([x1, y1, x2, y2, label, ignore]) => ({ x1, y1, x2, y2, label, ignore });
+const rowFrom = (box) => [box.x1, box.y1, box.x2, box.y2, box.label, box.ignore];
 
 export const isSuggestion = (box) => "score" in box;
 const withoutScore = (box) => boxFrom(rowFrom(box));

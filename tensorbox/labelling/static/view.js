@@ -1,6 +1,6 @@
 // Shows a photo and its boxes at some zoom. Each of three canvases is redrawn only when it changes.
 
-import { $, say } from "./dom.js";
+import { $, say } from "../shared/dom.js";
 import { clamp } from "./geometry.js";
 import { isSuggestion } from "./sheet.js";
 

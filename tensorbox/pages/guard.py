@@ -1,4 +1,4 @@
-"""Lets only the user's own page reach the labelling server."""
+"""Lets only the user's own page reach its server."""
 
 import hmac
 
@@ -49,5 +49,5 @@ class Guard:
             return "This server answers only its own page."
         given = request.query_params.get("token", "") if path == "/" else path[1:].split("/")[0]
         if not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
-            return "Open the whole link that `tensorbox label` printed. Each start has a new one."
+            return "Open the whole link that the command printed. Each start has a new one."
         return None

@@ -18,7 +18,7 @@ async function respond(method, path, body) {
       signal: AbortSignal.timeout(method === "PUT" ? 10_000 : 120_000),
     });
   } catch {
-    throw new RequestError("The server does not answer. Is tensorbox label still running?", 0);
+    throw new RequestError("The server does not answer. Is the command still running?", 0);
   }
   if (response.ok) return response;
   if (response.status === 403) {
@@ -29,8 +29,4 @@ async function respond(method, path, body) {
 }
 
 export const request = async (method, path, body) => (await respond(method, path, body)).json();
-export const requestImage = async (id) => (await respond("GET", `images/${id}`)).blob();
-
-// A box travels as an array, and is an object that is never changed inside the page.
-export const boxFrom = ([x1, y1, x2, y2, label, ignore]) => ({ x1, y1, x2, y2, label, ignore });
-export const rowFrom = (box) => [box.x1, box.y1, box.x2, box.y2, box.label, box.ignore];
+export const requestFile = async (path) => (await respond("GET", path)).blob();

@@ -1,11 +1,13 @@
-"""Serves the labelling page and its requests on this machine's loopback address."""
+"""Serves one page and its requests on this machine's loopback address."""
 
 import inspect
 import json
 import mimetypes
 import secrets
 import socket
-from collections.abc import Callable
+import threading
+import webbrowser
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,30 +16,24 @@ import uvicorn
 from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from tensorbox.console import say
 from tensorbox.errors import TensorBoxError
-from tensorbox.labelling.api import Api
-from tensorbox.labelling.guard import Guard
-from tensorbox.labelling.project import Project
-from tensorbox.labelling.store import Conflict, SaveFailed
+from tensorbox.pages.guard import Guard
 
-USUAL_PORT = 8642  # a browser keeps unsaved edits for each port, so a restart should get the same
-
-_STATIC = Path(__file__).with_name("static")
-_STATUSES: dict[type, int] = {Conflict: 409, SaveFailed: 507}
+Handlers = Mapping[str, Callable[..., Any]]
 
 
-def listen(port: int | None) -> socket.socket:
-    """A listening socket at `port`. Without one, it is at the usual port or any that is free."""
+def listen(port: int | None = None, usual: int = 0) -> socket.socket:
+    """A listening socket at `port`. Without one, it is at the `usual` port or any that is free."""
     if port is None:
         with suppress(TensorBoxError):
-            return listen(USUAL_PORT)
+            return listen(usual)
     try:
         return socket.create_server(("127.0.0.1", port or 0))
     except (OSError, OverflowError) as error:
@@ -48,15 +44,24 @@ def listen(port: int | None) -> socket.socket:
 
 
 class Server:
-    """`link` opens the page. A browser that asks before `run` is called waits for it."""
+    """`link` opens the page. A browser that asks before `run` is called waits for it.
 
-    def __init__(self, project: Project, listener: socket.socket) -> None:
+    The page is `index.html` in the folder `static`, and finds that folder at `{token}/static/`.
+    Its scripts import this package's from `../shared/`.
+
+    `handlers` maps a request, such as "PUT /images/{id}", to the function that answers it. That
+    runs in a thread, gets the path's values and then the body if it takes a pydantic model, and
+    returns a Response or values for JSON. A TensorBoxError reaches the page as its message, with
+    its `http_status` or else 400.
+    """
+
+    def __init__(self, static: Path, handlers: Handlers, listener: socket.socket) -> None:
         token = secrets.token_hex(16)
         self.link = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         self._listener = listener
         self._server = uvicorn.Server(
             uvicorn.Config(
-                _application(Api(project), token),
+                _application(static, handlers, token),
                 log_level="error",
                 lifespan="off",
                 ws="none",
@@ -65,42 +70,36 @@ class Server:
             )
         )
 
+    def show_link(self, in_browser: bool) -> None:
+        say(self.link)
+        if in_browser:
+            threading.Thread(target=webbrowser.open, args=[self.link], daemon=True).start()
+
     def run(self) -> None:
         """Serve until Ctrl-C, SIGTERM or `stop`."""
         self._server.run([self._listener])
 
     def stop(self) -> None:
+        """Requests that have begun are still answered, so a handler may call it."""
         self._server.should_exit = True
 
 
-def _application(api: Api, token: str) -> Starlette:
+def _application(static: Path, handlers: Handlers, token: str) -> Starlette:
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
-    page = (_STATIC / "index.html").read_text("utf-8").replace("{token}", token)
-    routes = [
-        _route("POST", "/state", api.state),
-        _route("GET", "/images/{id}", api.image),
-        _route("GET", "/images/{id}/labels", api.labels),
-        _route("PUT", "/images/{id}/labels", api.save),
-        _route("GET", "/images/{id}/suggestions", api.suggestions),
-        _route("POST", "/next", api.next),
-        _route("POST", "/disagreements", api.disagreements),
-        _route("POST", "/classes", api.name_class),
-        _route("POST", "/confirm-imported", api.confirm_imported),
-        _route("POST", "/training", api.train),
-        _route("DELETE", "/training", api.stop_training),
-    ]
+    page = (static / "index.html").read_text("utf-8").replace("{token}", token)
     return Starlette(
         routes=[
             Route("/", HTMLResponse(page)),
-            Mount(f"/{token}/api", routes=routes),
-            Mount(f"/{token}/static", StaticFiles(directory=_STATIC)),
+            Mount(f"/{token}/api", routes=[_route(*each) for each in handlers.items()]),
+            Mount(f"/{token}/static", StaticFiles(directory=static)),
+            Mount(f"/{token}/shared", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(Guard, token)],
     )
 
 
-def _route(method: str, path: str, handler: Callable[..., Any]) -> Route:
-    """Call `handler` in a thread with the path's values, and with the body if it takes a model."""
+def _route(words: str, handler: Callable[..., Any]) -> Route:
+    method, path = words.split()
     types = [each.annotation for each in inspect.signature(handler).parameters.values()]
     models = [each for each in types if issubclass(each, BaseModel)]
 
@@ -111,10 +110,8 @@ def _route(method: str, path: str, handler: Callable[..., Any]) -> Route:
         except ValidationError as error:
             first = error.errors()[0]
             return _json({"error": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"}, 400)
-        except HTTPException as error:
-            return _json({"error": error.detail}, error.status_code)
         except (TensorBoxError, OSError, ClientDisconnect) as error:
-            return _json({"error": str(error)}, _STATUSES.get(type(error), 400))
+            return _json({"error": str(error)}, getattr(error, "http_status", 400))
         return answer if isinstance(answer, Response) else _json(answer, 200)
 
     return Route(path, endpoint, methods=[method])
