@@ -45,6 +45,10 @@ def jittered(
     image = cv2.warpAffine(view.image, matrix, size, flags=cv2.INTER_LINEAR, borderValue=_BORDER)
     if jitter.colour:
         image = cv2.transform(image, _colour_matrix(jitter.colour, random))
+    if jitter.light and random.random() < jitter.light:
+        image = cv2.LUT(image, _exposure_curves(random))
+    if jitter.rough and random.random() < jitter.rough:
+        image = _roughened(image, random)
 
     whole = np.sort(view.boxes.reshape(-1, 2, 2) * factor + offset, axis=1).reshape(-1, 4)
     boxes = geometry.clipped(whole, *size)
@@ -91,3 +95,20 @@ def _colour_matrix(strength: float, random: np.random.Generator) -> np.ndarray:
     mix = saturation * np.eye(3) + (1 - saturation) * _LUMA
     about_grey = np.column_stack([contrast * mix, np.full(3, 128 * (1 - contrast))])
     return (brightness * tint)[:, None] * about_grey  # [3, 4]
+
+
+def _exposure_curves(random: np.random.Generator) -> np.ndarray:
+    """What each channel's 256 levels become at another time of day, [256, 1, 3]."""
+    gain, gamma = np.exp(random.uniform(*np.log([[0.45, 0.7], [1.2, 1.45]])))
+    warmth = np.exp(random.uniform(-0.15, 0.15) * np.array([1, 0, -1]))
+    levels = np.linspace(0, 1, 256)[:, None, None]
+    return np.uint8(np.clip(255 * gain * warmth * levels**gamma + random.uniform(0, 15), 0, 255))
+
+
+def _roughened(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """As from a poorer camera: blurred, then noisy, then compressed."""
+    blurred = cv2.GaussianBlur(image, (0, 0), random.uniform(0.2, 1.4))
+    noise = random.uniform(0, 10) * random.standard_normal(image.shape, np.float32)
+    noisy = cv2.add(blurred, noise, dtype=cv2.CV_8U)
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(random.integers(20, 80))]
+    return cv2.imdecode(cv2.imencode(".jpg", noisy, quality)[1], cv2.IMREAD_COLOR)

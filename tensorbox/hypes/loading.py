@@ -285,6 +285,4 @@ def _validated(values: Mapping[str, Any], where: str, overrides: Mapping[str, An
             f"{'--set' if key in overrides else where}: '{key}' is "
             f"{json.dumps(values[key], default=repr)}, but {wanted[0].lower()}{wanted[1:]}."
         ) from None
-    if not has_length(all_values(hypes)) and not _all_have_lengths(hypes.stages):
-        raise TensorBoxError(f"{where}: the run has no end. Set one of {', '.join(LENGTH_KEYS)}.")
     return hypes

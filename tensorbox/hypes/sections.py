@@ -94,6 +94,10 @@ class Jitter(Section):
     """Turn half of the images upside down. For pictures with no up, such as microscope slides."""
     colour: Annotated[Fraction, _JITTERED] = 0
     """Strength of changes to brightness, contrast and saturation."""
+    light: Annotated[Share, _JITTERED] = 0
+    """Share of crops that are shown in another light: darker or brighter, warmer or colder."""
+    rough: Annotated[Share, _JITTERED] = 0
+    """Share of crops that are blurred, made noisy and compressed."""
 
 
 class Stitch(Section):
@@ -191,6 +195,11 @@ class Solver(Section):
     """Length in epochs. An epoch has as many samples as there are training images."""
     max_minutes: PositiveFloat | None = None
     """Length in minutes of wall time, start-up and validation included."""
+    least_steps: NonNegativeInt = 0
+    """The steps that this network needs. With none of the three lengths, a run lasts this many
+    steps or `least_minutes`, whichever is longer."""
+    least_minutes: PositiveFloat = 5
+    """See `least_steps`."""
     patience: PositiveInt | None = None
     """Stop after this many validations without a better AP."""
     gpu: str | NonNegativeInt = ""
