@@ -44,6 +44,10 @@ class Counter:
         counts: list[LineCount | ZoneCount] = [*self.lines, *self.zones]
         return [event for each in counts for event in each.update(tracks, points, margins)]
 
+    def break_off(self, number: int, time: float) -> list[Event]:
+        """End every visit at the last frame before a gap, whose number and time these are."""
+        return self.update(Tracks.empty(number, time))
+
     def status(self) -> list[str]:
         """The running totals, as a line of text for each line and zone."""
         return [
@@ -111,6 +115,7 @@ class LineCount:
                 for name in self._classes
             },
             "points": self.line.points.tolist(),
+            "directions": dict(zip(directions, self.line.directions, strict=True)),
         }
 
 

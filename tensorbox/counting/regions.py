@@ -5,8 +5,8 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size
 
 _EDGE = 1.0  # pixels: a point this near the frame's edge is on it
+
+DIRECTIONS = "forward", "backward"
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,30 +31,46 @@ class Region(ABC):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From the value of a flag, `NAME=x1,y1,x2,y2,...`."""
-        name, _, listed = text.rpartition("=")
+        """From the value of a flag, `NAME=x1,y1,x2,y2,...`, for a line with `:IN,OUT` after it."""
+        name, _, rest = text.rpartition("=")
+        listed, colon, named = rest.partition(":")
+        numbers = re.findall(r"[^\s,;()\[\]]+", listed)
         try:
-            numbers = [float(word) for word in re.findall(r"[^\s,;()\[\]]+", listed)]
-        except ValueError:
-            numbers = []
-        problem = None
-        if not name.strip() or not name.isprintable():
-            problem = "it has no name before an ="
-        elif not numbers or not all(math.isfinite(x) and abs(x) < 1e7 for x in numbers):
-            problem = "its points are not numbers of pixels"
-        elif len(numbers) % 2:
-            problem = f"it has {count(len(numbers), 'number')}, so one point is incomplete"
-        elif max(numbers) <= 1:
-            problem = "its points look like fractions of the frame, and must be pixels"
-        else:
-            region = cls(name.strip(), np.reshape(numbers, (-1, 2)))
-            if not (problem := region.flaw()):
-                return region
-        raise TensorBoxError(f"{cls.flag} {text}: {problem}. Write {cls.flag} {cls.form}.")
+            return cls.checked(name, numbers, named.split(",") if colon else None)
+        except ValueError as problem:
+            raise TensorBoxError(
+                f"{cls.flag} {text}: {problem}. Write {cls.flag} {cls.form}."
+            ) from None
+
+    @classmethod
+    def checked(cls, name: Any, numbers: Any, directions: Any = None) -> Self:
+        """A region from what a user gave. Raises a `ValueError` that says what is wrong."""
+        if not _is_name(name):
+            raise ValueError("it has no name")
+        try:
+            flat = np.array(numbers, float).ravel()
+        except (ValueError, TypeError, OverflowError):
+            flat = np.zeros(0)
+        if not (len(flat) and (np.abs(flat) < 1e7).all()):
+            raise ValueError("its points are not numbers of pixels")
+        if len(flat) % 2:
+            raise ValueError(f"it has {count(len(flat), 'number')}, so one point is incomplete")
+        if flat.max() <= 1:
+            raise ValueError("its points look like fractions of the frame, and must be pixels")
+        region = cls(name.strip(), flat.reshape(-1, 2))
+        if problem := region.flaw():
+            raise ValueError(problem)
+        return region if directions is None else region.with_directions(directions)
 
     @abstractmethod
     def flaw(self) -> str | None:
         """Why these points do not make such a region, if they do not."""
+
+    def with_directions(self, names: Any) -> Self:
+        raise ValueError("only a line has directions to name")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "points": self.points.tolist()}
 
     def check_inside(self, size: Size) -> None:
         outside = self.points[((self.points < 0) | (self.points > size)).any(axis=1)]
@@ -65,8 +83,22 @@ class Region(ABC):
             )
 
 
+@dataclass(frozen=True, eq=False)
 class Line(Region):
-    flag, form = "--line", "NAME=x1,y1,x2,y2"
+    directions: tuple[str, str] = DIRECTIONS  # what the user calls forward and backward
+
+    flag, form = "--line", "NAME=x1,y1,x2,y2, or NAME=x1,y1,x2,y2:FORWARD,BACKWARD"
+
+    def with_directions(self, names: Any) -> Self:
+        if not (isinstance(names, list | tuple) and len(names) == 2 and all(map(_is_name, names))):
+            raise ValueError("its directions must be two names")
+        forward, backward = (name.strip() for name in names)
+        if forward == backward:
+            raise ValueError("its two directions have the same name")
+        return replace(self, directions=(forward, backward))
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"directions": list(self.directions)}
 
     def flaw(self) -> str | None:
         if len(self.points) != 2:
@@ -136,8 +168,37 @@ class Regions(NamedTuple):
     zones: tuple[Zone, ...] = ()
 
     @classmethod
-    def parse(cls, lines: Sequence[str], zones: Sequence[str]) -> Self:
-        regions = cls(tuple(map(Line.parse, lines)), tuple(map(Zone.parse, zones)))
+    def parse(cls, lines: Sequence[str], zones: Sequence[str]) -> "Regions":
+        return cls().joined(cls(tuple(map(Line.parse, lines)), tuple(map(Zone.parse, zones))))
+
+    @classmethod
+    def from_json(cls, data: Any, origin: str) -> "Regions":
+        """From what `to_json` gives. Errors name `origin`, where the data came from."""
+        groups = [data.get(key, []) for key in cls._fields] if isinstance(data, dict) else []
+        if not (groups and data.keys() & cls._fields and all(map(_is_list_of_objects, groups))):
+            raise TensorBoxError(
+                f'{origin} has no lists of "lines" and "zones". Make it with --edit_regions.'
+            )
+
+        def region(kind: type[Region], place: int, entry: dict[str, Any]) -> Any:
+            try:
+                return kind.checked(*map(entry.get, ("name", "points", "directions")))
+            except ValueError as problem:
+                which = f"{kind.flag[2:]} {entry.get('name') or place}"
+                raise TensorBoxError(f"{origin}, {which}: {problem}. Correct it.") from None
+
+        lines, zones = (
+            tuple(region(kind, *each) for each in enumerate(group, 1))
+            for kind, group in zip((Line, Zone), groups, strict=True)
+        )
+        return cls().joined(cls(lines, zones))
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: [each.to_json() for each in group] for key, group in self._asdict().items()}
+
+    def joined(self, other: "Regions") -> "Regions":
+        """These and the others. No two may share a name."""
+        regions = Regions(self.lines + other.lines, self.zones + other.zones)
         for name, times in Counter(region.name for region in regions.all).items():
             if times > 1:
                 raise TensorBoxError(f"{times} lines or zones are named {name}. Rename one.")
@@ -146,6 +207,14 @@ class Regions(NamedTuple):
     @property
     def all(self) -> tuple[Region, ...]:
         return *self.lines, *self.zones
+
+
+def _is_name(name: Any) -> bool:
+    return isinstance(name, str) and bool(name.strip()) and name.isprintable()
+
+
+def _is_list_of_objects(group: Any) -> bool:
+    return isinstance(group, list) and all(isinstance(entry, dict) for entry in group)
 
 
 def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:
