@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,13 @@ def test_a_file_name_that_is_not_utf_8_keeps_its_labels(store, photos):
     store.save(name, Record("done", (PIG,)))
     assert Store(photos).record(name).boxes == (PIG,)
     assert read_dataset(photos).annotations[0].path == photos / name
+
+
+def test_a_path_that_starts_as_a_network_drives_does_is_a_path(store, photos, monkeypatch):
+    store.save("a.png", Record("done", (PIG,)))
+    share = Path(f"/{photos}")  # //tmp/..., which Windows would write as file://tmp/...
+    monkeypatch.setattr(Path, "as_uri", lambda path: f"file:{path}")
+    assert Store(share).record("a.png").boxes == (PIG,)
 
 
 def test_a_full_disk_fails_the_save_and_keeps_what_was_there(store, photos):

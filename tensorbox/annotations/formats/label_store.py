@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
@@ -20,7 +21,8 @@ STORE_VERSION = 1
 @contextmanager
 def transaction(file: Path) -> Iterator[sqlite3.Connection]:
     """Open an existing store. What the block writes is on the disk at its end, or none of it is."""
-    with closing(sqlite3.connect(f"{file.as_uri()}?mode=rw", uri=True, timeout=20)) as database:
+    path = quote(bytes(file), safe="")  # or SQLite would take the server in //nas/share for a host
+    with closing(sqlite3.connect(f"file:{path}?mode=rw", uri=True, timeout=20)) as database:
         # A file's name need not be valid UTF-8.
         database.text_factory = lambda text: text.decode("utf-8", "surrogateescape")
         with database:
