@@ -47,7 +47,6 @@ def run(options: argparse.Namespace) -> int:
     from tensorbox.feed.contact_sheet import contact_sheet
     from tensorbox.hypes.loading import DEFAULT_HYPES, load_hypes
     from tensorbox.media.drawing import save_image
-    from tensorbox.model.int8.speed import slowness
     from tensorbox.plan.coverage import coverage_lines
     from tensorbox.plan.derive import derive_settings
 
@@ -63,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
     train, hypes = found.train, given
     figures = [*description_lines(found.sets), ""]
     if class_counts(train):
-        hypes, derived = derive_settings(given, train, slowness=slowness)
+        hypes, derived = derive_settings(given, train)
         figures += [f"With the hypes {hypes_name}:", *derived]
         figures += [*coverage_lines(train, given, hypes), ""]
 
