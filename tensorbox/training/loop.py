@@ -94,24 +94,26 @@ class Loop:
             while not position.ended:
                 before = position.model_copy()
                 replicas = self.cluster.replicas
-                rate = learning_rate(self.solver, position.stage_step, position.progress, replicas)
-                if self.solver.quantises_at(position.progress) and not self.learner.is_quantised:
-                    self._quantise()
+                rate = learning_rate(self.solver, self.clock.step, position.progress, replicas)
+                if self.learner.reach(position.progress) and recorder:
+                    recorder.selector.start_afresh()
                 seconds = self._step(rate)
                 profiler.after_step(seconds)
                 if before.step == first_step:
                     self._finish_steps()
                     self.pace = Pace()  # the first step also traced the graph
-                    if recorder and self.solver.max_minutes:
+                    if recorder and self.clock.is_timed:
                         recorder.selector.measure_speed()
                         self.clock.closing_seconds = recorder.selector.closing_seconds
+                if forecast := self.clock.forecast(self.pace, self.step_size):
+                    say(forecast)
 
                 signal = self._update_progress(seconds)
                 show_progress(position.progress)
                 if position.ended:
                     self._finish_steps()
                 if position.step % self.learner.averages.EVERY == 0 or position.ended:
-                    self.learner.averages.update(position.stage_step)
+                    self.learner.averages.update(self.clock.step)
 
                 position.validation_owed = self._validation_is_due(before)
                 if recorder and before.step % self.logging.display_iter == 0:
@@ -127,7 +129,7 @@ class Loop:
         """Start a step on the next batch, and return the seconds until another can be started."""
         position, scale, start = self.position, self.guard.loss_scale, time.perf_counter()
         with self._saving_on_failure():
-            result = self.steps.start(position.stage_step, rate, scale)
+            result = self.steps.start(self.clock.step, rate, scale)
         self._running.append(_Running(position.step, position.samples, scale, result))
         position.step += 1
         position.samples += self.step_size
@@ -149,13 +151,6 @@ class Loop:
         if leave < self.steps.lag:
             self.pace.add(0, time.perf_counter() - start, 0)
 
-    def _quantise(self) -> None:
-        """Go over to 8 bits. The best checkpoint is then one that has ranges for the exports."""
-        say(f"Simulating 8-bit weights and activations from step {self.position.step}.")
-        if self.recorder and self.learner.ranges.are_unseen():
-            self.recorder.selector.start_afresh()
-        self.learner.quantise()
-
     def _update_progress(self, step_seconds: float) -> float:
         """Read the clock, and return the number of any signal to stop, or 0.
 
@@ -163,9 +158,9 @@ class Loop:
         on those about twice a second, and in between each counts the steps for itself.
         """
         position, clock = self.position, self.clock
-        progress, signal = clock.counted_progress(position), 0.0
+        progress, signal = clock.counted_progress, 0.0
         if position.step >= self._next_conference or progress >= 1:
-            timing = (clock.seconds, clock.progress(position)) if self.recorder else (0, 0)
+            timing = (clock.seconds, clock.progress) if self.recorder else (0, 0)
             position.seconds, progress, signal, slowest = self.cluster.largest(
                 *timing, self.stop.number, step_seconds
             )
@@ -228,7 +223,7 @@ class Loop:
 
     def _save_is_due(self, before: Position) -> bool:
         now, logging = self.position, self.logging
-        quarter = 1 / VALIDATIONS if self.solver.max_minutes else None  # it may go unvalidated
+        quarter = 1 / VALIDATIONS if self.clock.is_timed else None  # it may go unvalidated
         return (
             now.step % logging.save_iter == 0
             or _crossed(before.progress, now.progress, quarter)

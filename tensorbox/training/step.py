@@ -82,10 +82,16 @@ class Learner:
         slots = self.optimizer.slots | self.averages.slots | self.ranges.slots
         return self.network.named_variables() | slots
 
-    def quantise(self) -> None:
-        """Simulate 8 bits from the next step on, which is traced anew."""
+    def reach(self, progress: float) -> bool:
+        """Get ready for that point of the run. Returns whether earlier checkpoints are now unfit.
+
+        They are once steps first simulate 8 bits, since they lack the ranges for the exports.
+        """
+        if self.is_quantised or not self.settings.solver.quantises_at(progress):
+            return False
         self.is_quantised = True
         self._traced = tf.function(self.step_graph, autograph=False)
+        return self.ranges.are_unseen()
 
     def step(self, batch: Batch, step: int, rate: float, loss_scale: float = 1) -> Tensors:
         """Learn from this worker's `batch`, unless the loss or the gradient is not finite.

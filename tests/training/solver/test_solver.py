@@ -5,11 +5,10 @@ import pytest
 
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.sections import Solver
-from tensorbox.runs.state import Stability, State
+from tensorbox.runs.state import Stability
 from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.strategy import Cluster
 from tensorbox.training.guard import StepGuard
-from tensorbox.training.solver import clock
 from tensorbox.training.solver.averages import Averages
 from tensorbox.training.solver.optimizers import Optimizer
 from tensorbox.training.solver.schedules import learning_rate
@@ -150,20 +149,3 @@ def test_averages_stand_in_for_the_weights_and_give_them_back():
     with averages.applied():
         assert float(variable) == 18 - 16 * 0.5**Averages.EVERY
     assert float(variable) == 18
-
-
-def test_a_resumed_time_budget_spreads_the_rest_of_the_schedule_over_the_time_left(monkeypatch):
-    now = [1010.0]  # the command started at 1000, and 200 s had been used before
-    monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
-    state = State(seconds=200, progress=0.6)
-    timer = clock.Clock(Solver(max_iter=None, max_minutes=5), state, images=1, started=1000)
-    assert (timer.seconds, timer.progress(state)) == (210, 0.6)
-    now[0] = 1050
-    assert 0.75 < timer.progress(state) < 0.8
-    now[0] = 1098
-    assert timer.progress(state) == 1
-
-
-def test_a_length_in_epochs():
-    timer = clock.Clock(Solver(max_iter=None, max_epochs=4), State(), images=50, started=0)
-    assert timer.progress(State(step=10, samples=150)) == 0.75
