@@ -18,7 +18,8 @@ from typing import Any, NamedTuple, Self
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.samples import Samples
-from tensorbox.training.cluster.launch import Task, host_and_port
+from tensorbox.training.cluster.launch import Task
+from tensorbox.training.cluster.ports import host_and_port, listen
 
 CALL_SECONDS = 0.5
 MOST_SILENCE = 24  # calls' worth, after which a task counts as gone
@@ -53,7 +54,7 @@ class Control:
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
-        answer, (host, port) = self._answer, host_and_port(self._task.addresses[0])
+        answer = self._answer
 
         class Call(socketserver.StreamRequestHandler):
             timeout = 30
@@ -63,18 +64,16 @@ class Control:
                     request = json.loads(self.rfile.readline(2**16))
                     self.wfile.write(answer(**request))
 
-        class Server(socketserver.ThreadingTCPServer):
-            address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            allow_reuse_address = daemon_threads = True
-            request_queue_size = 1024
-
         try:
-            self._server = Server(("", port), Call)
+            listening = listen(self._task.addresses[0], self._task.everyone)
         except OSError as error:
             raise TensorBoxError(
                 f"the chief cannot listen at {self._task.addresses[0]} ({error.strerror}). Choose "
                 "a free port, and start each task once."
             ) from error
+        self._server = socketserver.ThreadingTCPServer(("", 0), Call, bind_and_activate=False)
+        self._server.socket.close()
+        self._server.socket, self._server.daemon_threads = listening, True
         threading.Thread(target=self._server.serve_forever, name="control", daemon=True).start()
         threading.Thread(target=self._count_silence, name="silence", daemon=True).start()
         return self

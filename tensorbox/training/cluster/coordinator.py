@@ -15,7 +15,8 @@ from tensorbox.hypes.sections import Solver
 from tensorbox.system.runtime import native_stderr_hidden, tf
 from tensorbox.training.cluster.background import in_background
 from tensorbox.training.cluster.control import CALL_SECONDS, Control
-from tensorbox.training.cluster.launch import Task, bypass_proxy, free_port
+from tensorbox.training.cluster.launch import Task
+from tensorbox.training.cluster.ports import bypass_proxy, confine, free_port
 from tensorbox.training.cluster.strategy import CONNECTION_ERRORS, Cluster
 from tensorbox.training.cluster.watchdog import Watchdog
 from tensorbox.training.signals import Interrupted, StopRequest
@@ -29,18 +30,15 @@ class Coordinator(Cluster):
     holds_weights = False
 
     def __init__(self, task: Task, control: Control, patience: float) -> None:
-        host = task.addresses[0].rpartition(":")[0]
         # `control` has the chief's own port, so its TensorFlow server takes another.
-        jobs = {
-            "chief": [f"{host}:{free_port()}"],
-            "worker": task.addresses[1:],
-            "ps": task.servers,
-        }
+        own = f"{task.addresses[0].rpartition(':')[0]}:{free_port()}"
+        jobs = {"chief": [own], "worker": task.addresses[1:], "ps": task.servers}
         resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
             tf.train.ClusterSpec(jobs), task_type="chief", task_id=0, rpc_layer="grpc"
         )
         with native_stderr_hidden():
             super().__init__(tf.distribute.ParameterServerStrategy(resolver))
+        confine(own, task.everyone)
         self.control, self.remote_workers = control, len(task.addresses) - 1
         self._scheduler = tf.distribute.coordinator.ClusterCoordinator(self.strategy)
         self._servers, self._patience = len(task.servers), patience
@@ -86,11 +84,9 @@ class Coordinator(Cluster):
 @contextmanager
 def coordinating(task: Task, solver: Solver) -> Iterator[Coordinator]:
     """Wait for the other tasks and connect to them. They exit when the context is left."""
-    bypass_proxy([*task.addresses, *task.servers])
+    bypass_proxy(task.everyone)
     os.environ.setdefault("GRPC_FAIL_FAST", "use_caller")  # so that a dead worker is noticed
-    if (
-        tf.get_logger().level == logging.ERROR
-    ):  # it would repeat a worker's failure in its own terms
+    if tf.get_logger().level == logging.ERROR:  # it would repeat a worker's failure
         tf.get_logger().setLevel(logging.CRITICAL)
     with _exiting_without_goodbyes(), Control(task) as control:
         deadline = time.monotonic() + solver.wait_seconds

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -17,6 +17,7 @@ from pathlib import Path
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.hardware import cores
 from tensorbox.training.cluster import slurm
+from tensorbox.training.cluster.ports import LOOPBACK, host_and_port
 
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
@@ -34,6 +35,10 @@ class Task:
     @property
     def is_chief(self) -> bool:
         return self.index == 0 and not self.is_server
+
+    @property
+    def everyone(self) -> tuple[str, ...]:
+        return self.addresses + self.servers
 
     @property
     def neighbours(self) -> list[int]:
@@ -72,25 +77,6 @@ def find_task(logdir: Path, patience: float) -> Task:
     if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
         return Task(*slurm.read_layout())
     return Task()
-
-
-def host_and_port(address: str) -> tuple[str, int]:
-    """Split `host:port`. An IPv6 host loses its brackets."""
-    host, _, port = address.rpartition(":")
-    return host.strip("[]"), int(port)
-
-
-def free_port() -> int:
-    """A port that nothing on this machine is using now."""
-    with ExitStack() as sockets:
-        return _free_port(sockets, "")
-
-
-def bypass_proxy(addresses: Iterable[str]) -> None:
-    """Keep gRPC from sending the cluster's traffic to the web proxy that `http_proxy` names."""
-    exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
-    hosts = sorted({host_and_port(address)[0] for address in addresses})
-    os.environ["no_grpc_proxy"] = ",".join(filter(None, [exempt, *hosts]))  # noqa: SIM112
 
 
 @contextmanager
@@ -163,7 +149,7 @@ def _from_mpi(logdir: Path, patience: float) -> Task:
     job = sha256(str([os.environ.get(name) for name in names]).encode()).hexdigest()[:16]
     folder = (Path(tempfile.gettempdir()) if one_machine else logdir) / f".tensorbox-workers-{job}"
     folder.mkdir(parents=True, exist_ok=True)
-    host = "127.0.0.1" if one_machine else socket.gethostname()
+    host = LOOPBACK if one_machine else socket.gethostname()
 
     deadline = time.monotonic() + patience
     with ExitStack() as sockets:  # the port stays ours until everyone has chosen

@@ -13,8 +13,9 @@ from tensorbox.feed.queues import shared_queue
 from tensorbox.hypes.sections import Solver
 from tensorbox.system.runtime import native_stderr_hidden, tf
 from tensorbox.training.cluster.control import CALL_SECONDS, MOST_SILENCE, Status, call_chief
-from tensorbox.training.cluster.launch import Task, bypass_proxy
-from tensorbox.training.cluster.strategy import claim_gpus
+from tensorbox.training.cluster.joining import claim_gpus
+from tensorbox.training.cluster.launch import Task
+from tensorbox.training.cluster.ports import bypass_proxy, confine
 from tensorbox.training.signals import StopRequest
 
 
@@ -46,7 +47,7 @@ def serve(task: Task, solver: Solver) -> None:
 
 
 def _start_server(task: Task) -> tf.distribute.Server:
-    bypass_proxy([*task.addresses, *task.servers])
+    bypass_proxy(task.everyone)
     job, index = ("ps", task.index) if task.is_server else ("worker", task.index - 1)
     own = (task.servers if task.is_server else task.addresses)[task.index]
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=task.cores)
@@ -58,11 +59,13 @@ def _start_server(task: Task) -> tf.distribute.Server:
         config.gpu_options.visible_device_list = gpus[0].name.rpartition(":")[2]
     try:
         with native_stderr_hidden():  # the chief tells it of the other tasks when it connects
-            return tf.distribute.Server({job: {index: own}}, job, index, "grpc", config)
+            server = tf.distribute.Server({job: {index: own}}, job, index, "grpc", config)
     except tf.errors.OpError as error:
         raise TensorBoxError(
             f"{task.name} cannot listen at its port. Choose a free one, and start each task once."
         ) from error
+    confine(own, task.everyone)
+    return server
 
 
 def _first_status(task: Task, patience: float) -> Status:

@@ -9,6 +9,7 @@ import os
 import re
 
 from tensorbox.errors import TensorBoxError
+from tensorbox.training.cluster.ports import LOOPBACK
 
 _FIRST_PORT, _PORTS_PER_STEP, _STEPS = 20000, 16, 500  # all below Linux's ephemeral ports
 
@@ -23,7 +24,7 @@ def read_layout() -> tuple[tuple[str, ...], int]:
         # Jobs, and the steps of one job, can share a node.
         job, step = (int(os.environ.get(f"SLURM_{name}_ID", 0)) for name in ("JOB", "STEP"))
         port = _FIRST_PORT + (job + 101 * step) % _STEPS * _PORTS_PER_STEP
-        nodes = zip(hosts, counts, strict=True)
+        nodes = zip(hosts if hosts[1:] else [LOOPBACK], counts, strict=True)
         addresses = tuple(f"{host}:{port + n}" for host, count in nodes for n in range(count))
     except KeyError as error:
         raise _unreadable(f"{error.args[0]} is not set") from error

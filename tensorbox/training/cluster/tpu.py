@@ -6,7 +6,7 @@ import time
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.background import in_background
-from tensorbox.training.cluster.launch import bypass_proxy, host_and_port
+from tensorbox.training.cluster.ports import bypass_proxy, host_and_port
 
 _ANSWER_SECONDS = 15.0  # for finding the TPU by its name, and again for its ports
 _CURE = (

@@ -10,7 +10,8 @@ from typing import Self
 
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
-from tensorbox.training.cluster.launch import Task, host_and_port
+from tensorbox.training.cluster.launch import Task
+from tensorbox.training.cluster.ports import host_and_port, listen
 
 _GO = b"go"
 _MOST_FAILURES = 12  # in a row, of one to three seconds each, before a worker counts as dead
@@ -22,10 +23,8 @@ def meet(task: Task, patience: float) -> None:
     The others report on the chief's port, which is free again before TensorFlow takes it.
     """
     deadline = time.monotonic() + patience
-    host, port = host_and_port(task.addresses[task.index])
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        server = socket.create_server(("", port), family=family)
+        server = listen(task.addresses[task.index], task.everyone)
     except OSError as error:
         raise TensorBoxError(
             f"worker {task.index} cannot listen at {task.addresses[task.index]} ({error.strerror})."

@@ -8,13 +8,15 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import tensorbox
 from tensorbox.errors import TensorBoxError
 from tensorbox.runs import list_checkpoints
 from tensorbox.system.runtime import tf
-from tensorbox.training.cluster.launch import Task, bypass_proxy, find_task
+from tensorbox.training.cluster.launch import Task, find_task
+from tensorbox.training.cluster.ports import bypass_proxy, confine, listen
 from tensorbox.training.cluster.slurm import expand_hosts
 from tensorbox.training.cluster.strategy import Cluster
 
@@ -88,6 +90,8 @@ def test_slurms_tasks_follow_its_order_of_nodes(rank, monkeypatch, tmp_path):
 
     monkeypatch.setenv("SLURM_STEP_ID", "1")
     assert not set(find_task(tmp_path, 1).addresses) & set(task.addresses)
+    set_slurm(monkeypatch, STEP_ID=0, STEP_NODELIST="n9", STEP_TASKS_PER_NODE=4, NODEID=0)
+    assert find_task(tmp_path, 1).addresses[3] == "127.0.0.1:20019"
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")  # mpirun -np 1, inside that step
     assert find_task(tmp_path, 1) == Task()
 
@@ -115,6 +119,29 @@ def test_the_clusters_hosts_are_exempt_from_a_web_proxy(monkeypatch):
     monkeypatch.setattr(os, "environ", {"no_proxy": ".corp"})
     bypass_proxy(["b:1", "a:1", "a:2"])
     assert os.environ["no_grpc_proxy"] == ".corp,a,b"  # noqa: SIM112
+
+
+@pytest.mark.parametrize(
+    ("other", "ip", "interface"), [("127.0.0.1", "127.0.0.1", "lo"), ("192.0.2.7", "0.0.0.0", "")]
+)
+def test_a_task_listens_on_loopback_if_its_whole_cluster_is_there(other, ip, interface):
+    (own,) = loopback(1)
+    cluster = [own, f"{other}:2222"]
+    with listen(own, cluster) as server:
+        assert server.getsockname()[0] == ip
+        if sys.platform == "linux":
+            confine(own, cluster)
+            tied = server.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16)
+            assert tied.rstrip(b"\0").decode() == interface
+
+
+def interfaces(pid):
+    """The interface of each socket at which a process listens, as `ss` shows it."""
+    if not shutil.which("ss"):
+        pytest.skip("needs iproute2's ss")
+    rows = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
+    addresses = [row.split()[3].rpartition(":")[0] for row in rows if f"pid={pid}," in row]
+    return {address.rpartition("%")[2] for address in addresses}
 
 
 @pytest.mark.parametrize(("others_can", "expected"), [(True, "NCCL"), (False, "AUTO")])
@@ -154,34 +181,39 @@ def assert_same_weights(tiny, expected, logdir):
     return run
 
 
+def listening(pid):
+    """The addresses at which a process and its children accept connections."""
+    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    sockets = [each for process in family for each in process.net_connections()]
+    return [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
+
+
 @pytest.mark.slow
-def test_two_devices_on_half_a_batch_each_make_the_same_updates(alone, tiny, tmp_path):
+def test_two_workers_on_one_machine_make_the_same_updates_and_open_no_port(alone, tiny, tmp_path):
     script = """
 import sys
 from tensorbox.cli import main
-from tensorbox.system.runtime import tf
-(cpu,) = tf.config.list_physical_devices("CPU")
-tf.config.set_visible_devices([], "GPU")
-tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from tensorbox.training import step
 step._OWN_MESSAGE = 1000  # so that even this network has gradients that travel alone
 sys.exit(main(sys.argv[1:]))
 """
-    words = ["train", *alone[0], "--logdir", tmp_path, "--gpu", "0,1"]
-    done = subprocess.run([sys.executable, "-c", script, *map(str, words)], capture_output=True)
-    assert b"as 2 replicas" in done.stdout, done.stderr
+    words = ["train", *alone[0], "--logdir", tmp_path, "--workers", 2]
+    command = [sys.executable, "-c", script, *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        tiny.read_until(process, "as 2 replicas")
+        tiny.read_until(process, "Step: 0,")
+        ports = listening(process.pid)
+        process.communicate(timeout=300)
+    assert (process.returncode, ports) == (0, [])
     assert_same_weights(tiny, alone[1], tmp_path)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["--workers", "mpirun"])
-def test_two_workers_make_the_same_updates_and_one_speaks(launcher, alone, tiny, tmp_path):
-    words, before = ["--workers", 2], []
-    if launcher == "mpirun":
-        if not shutil.which("mpirun"):
-            pytest.skip("needs Open MPI's mpirun")
-        words, before = [], ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
-    process = tiny.start(*alone[0], *words, "--logdir", tmp_path, before=before)
+def test_two_workers_of_mpirun_make_the_same_updates_and_one_speaks(alone, tiny, tmp_path):
+    if not shutil.which("mpirun"):
+        pytest.skip("needs Open MPI's mpirun")
+    before = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
+    process = tiny.start(*alone[0], "--logdir", tmp_path, before=before)
     output = process.communicate(timeout=300)[0]
     assert process.returncode == 0, output
     assert output.count("with 2 workers") == output.count("Step: 5,") == 1
@@ -198,6 +230,7 @@ def test_a_signal_to_the_other_worker_saves_and_stops_both(plain, tmp_path):
         for index in (0, 1)
     )
     plain.read_until(chief, "Step: 10,")
+    assert interfaces(chief.pid) == interfaces(worker.pid) == {"lo"}
     worker.terminate()
     output = chief.communicate(timeout=90)[0]
     assert (chief.returncode, worker.wait(90)) == (143, 143), output
@@ -294,6 +327,8 @@ def test_parameter_servers_outlive_a_worker_but_not_a_server_and_resume(plain, t
 
     chief, first, second, server = start("master"), start("worker"), start("worker", 1), start("ps")
     plain.read_until(chief, "Step: 20,")
+    assert interfaces(chief.pid) == {"127.0.0.1", "lo"}
+    assert interfaces(first.pid) == interfaces(server.pid) == {"lo"}
     (run,) = tmp_path.iterdir()
     first.kill()
     goes_on()

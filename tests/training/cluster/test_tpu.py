@@ -72,7 +72,7 @@ def connect(*arguments):
     strategy = tpu.tpu_strategy(*arguments)
     tf.distribute.TPUStrategy = real  # so the step compiles itself, as a TPU would have
     return strategy
-import tensorbox.training.cluster.strategy as cluster
+import tensorbox.training.cluster.joining as cluster
 cluster.tpu_strategy = connect
 sys.exit(main(sys.argv[1:]))
 """
