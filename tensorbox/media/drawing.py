@@ -20,17 +20,20 @@ Colour = tuple[int, int, int]
 GREEN: Colour = (0, 255, 0)
 RED: Colour = (255, 0, 0)
 GREY: Colour = (160, 160, 160)
+LINE_COLOUR: Colour = (255, 225, 0)
+ZONE_COLOUR: Colour = (0, 220, 230)
 
 _PALETTE: tuple[Colour, ...] = (
     (0, 220, 90),
     (255, 140, 0),
     (30, 144, 255),
     (255, 60, 170),
-    (255, 225, 0),
-    (0, 220, 230),
+    LINE_COLOUR,
+    ZONE_COLOUR,
     (165, 90, 255),
     (240, 50, 50),
 )
+_TRACK_PALETTE = tuple(colour for colour in _PALETTE if colour not in (LINE_COLOUR, ZONE_COLOUR))
 _EAST_ASIAN_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "msyh.ttc", "Arial Unicode.ttf")
 _LONGEST_CAPTION = 32
 _MOST_HIDDEN = 0.3  # the share of any box that a caption may cover
@@ -45,6 +48,17 @@ def class_colour(label: int) -> Colour:
     # Steps of the golden ratio keep any number of hues apart.
     red, green, blue = colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.45 + 0.25 * (label % 3), 255)
     return round(red), round(green), round(blue)
+
+
+def track_colour(track: int) -> Colour:
+    """The colour of a track, by its id. It is never that of a line or a zone."""
+    return _TRACK_PALETTE[(track - 1) % len(_TRACK_PALETTE)]
+
+
+def ink_on(fill: Colour) -> Colour:
+    """Black or white, whichever has the greater contrast with `fill` by WCAG's measure."""
+    luminance = np.dot((np.array(fill) / 255) ** 2.2, (0.2126, 0.7152, 0.0722))
+    return (0, 0, 0) if luminance > 0.18 else (255, 255, 255)
 
 
 def draw_boxes(
@@ -126,7 +140,7 @@ def _write_captions(
     if not any(captions):
         return
     pen = ImageDraw.Draw(canvas)
-    size = max(11, round(max(canvas.size) / 80))
+    size = max(12, round(max(canvas.size) / 80))
     font, height = font_for("".join(captions), size), round(1.3 * size)
     most_hidden = _MOST_HIDDEN * areas(boxes)
     tags = np.zeros((0, 4))
@@ -142,11 +156,8 @@ def _write_captions(
         if intersections(tag, tags).any() or (intersections(tag, boxes)[0] > most_hidden).any():
             continue
         tags = np.concatenate([tags, tag])
-        is_light = np.dot(fill, (0.299, 0.587, 0.114)) > 125
         pen.rectangle(tag[0].tolist(), fill=fill)
-        pen.text(
-            (left + 2, top + height / 2), caption, "black" if is_light else "white", font, "lm"
-        )
+        pen.text((left + 2, top + height / 2), caption, ink_on(fill), font, "lm")
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:

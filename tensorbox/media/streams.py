@@ -1,75 +1,52 @@
 """Frames from a camera or a network stream, which stay current and survive breaks."""
 
-import re
-import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.video import (
-    Frame,
-    FrameClock,
-    Source,
-    VideoFile,
-    stated_rate,
-    upright,
-    upright_size,
-    video_stream,
+from tensorbox.media.connections import (
+    PLAYLISTS,
+    TIMEOUT,
+    connect,
+    is_address,
+    is_stream,
+    name_of,
+    without_passwords,
 )
+from tensorbox.media.images import Size
+from tensorbox.media.video import Frame, Source, VideoFile
+from tensorbox.media.video.pictures import Developer, upright_shape, video_stream
+from tensorbox.media.video.times import FrameClock, stated_rate
 
 if TYPE_CHECKING:
     import av
 
-SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps")
-TIMEOUT = 10.0  # seconds of silence after which a connection is given up
+__all__ = ["is_stream", "open_stream", "without_passwords"]
+
 LONGEST_WAIT = 5.0  # seconds between attempts to connect again
 OLDEST_FRAME = 0.25  # seconds: a frame is dropped once a frame that much newer is waiting
 
 _DECODER_LAG = 2.0  # seconds behind the stream at which decoding skips to the next key frame
 _STALL = 2.0  # seconds without a frame that count as a gap, unless that is the usual pace
-_ADDRESS = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
-_SECRETS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"\w\w:/+(.*)@",  # up to the last @, as people leave / ? and @ unescaped in a password
-        r"(?:^|\s)([^\s:/\\]*:[^\s/\\].*)@",  # the same, where rtsp:// was left out
-        r"(?:pass|pwd|pas\b|token|key|secret|auth|sig|credential)\w*=([^&;\s]*)",
-    )
-]
-
-
-def is_stream(source: str) -> bool:
-    """Whether a source is an address or a camera. A file named 0 comes before camera 0."""
-    if re.fullmatch(r"[0-9]{1,2}", source):
-        return not Path(source).exists()
-    return bool(re.fullmatch(r"/dev/video[0-9]+", source) or _ADDRESS.match(source))
-
-
-def without_passwords(text: str) -> str:
-    """An address, even a mistyped one, with *** for its user, password and fields like token=."""
-    matches = (match for pattern in _SECRETS for match in pattern.finditer(text))
-    hidden = {place for match in matches for place in range(*match.span(1))}
-    letters = ("\0" if place in hidden else letter for place, letter in enumerate(text))
-    return re.sub("\0+", "***", "".join(letters))
 
 
 def open_stream(address: str) -> Source:
     """A camera or an address: a `LiveStream`, or a `VideoFile` if it turns out to have an end."""
-    with _connect(address) as container:
+    with connect(address) as container:
         stream, kind = video_stream(container), container.format.name
-        has_size = container.size and kind not in ("hls", "dash", "mpjpeg")
-        if _ADDRESS.match(address) and (container.duration or has_size):
+        has_size = container.size and kind not in (*PLAYLISTS, "mpjpeg")
+        if is_address(address) and (container.duration or has_size):
             return _RemoteFile(address)
         if stream and (first := next(_pictures(container, stream), None)):
-            return LiveStream(address, upright_size(first), stated_rate(stream))
+            return LiveStream(address, *upright_shape(first, stream), stated_rate(stream))
     raise TensorBoxError(
-        f"{_name_of(address)}: it answers, but sends no picture that can be decoded. "
+        f"{name_of(address)}: it answers, but sends no picture that can be decoded. "
         "Check the address, or set the camera to H.264."
     )
 
@@ -78,12 +55,12 @@ class _RemoteFile(VideoFile):
     """A recording on a server. None of its frames is dropped."""
 
     def __init__(self, address: str) -> None:
-        self._address, self.name, self._forced_rate = address, _name_of(address), None
+        self._address, self.name, self._forced_rate = address, name_of(address), None
         self.path = None  # type: ignore[assignment]
         self._probe()
 
     def _open(self) -> "av.container.InputContainer":
-        return _connect(self._address)
+        return connect(self._address)
 
 
 class _Arrival(NamedTuple):
@@ -102,11 +79,12 @@ class LiveStream(Source):
 
     is_live = True
 
-    def __init__(self, address: str, size: tuple[int, int], rate: float) -> None:
-        self._address, self.name, self.size, self.rate = address, _name_of(address), size, rate
+    def __init__(self, address: str, size: Size, pixel_aspect: Fraction, rate: float) -> None:
+        self.pixel_aspect = pixel_aspect
+        self._address, self.name, self.size, self.rate = address, name_of(address), size, rate
 
     def frames(self, on_break: Callable[[], None] | None = None) -> Generator[Frame, None, None]:
-        receiver = _Receiver(self._address)
+        receiver, develop = _Receiver(self._address), Developer(self.size, self.contrast)
         receiver.start()
         first: _Arrival | None = None
         breaks, is_broken = 0, False
@@ -124,7 +102,7 @@ class LiveStream(Source):
                     number, seconds = arrival.number - first.number, arrival.time - first.time
                     if is_broken:
                         say(f"{self.name}: the stream is back, {seconds:.1f} s after the start.")
-                    yield Frame(number, seconds, upright(arrival.picture, self.size), is_broken)
+                    yield Frame(number, seconds, develop(arrival.picture), is_broken)
                     is_broken = False
         finally:
             receiver.stop()
@@ -161,7 +139,7 @@ class _Receiver(threading.Thread):
         try:
             while not self._stopping.wait(wait):
                 before = self._count
-                with suppress(TensorBoxError), _connect(self._address) as container:
+                with suppress(TensorBoxError), connect(self._address) as container:
                     self._receive(container)
                 wait = 0.25 if self._count > before else min(2 * wait + 0.25, LONGEST_WAIT)
                 with self._changed:
@@ -187,7 +165,7 @@ class _Receiver(threading.Thread):
                 interval = step
             self._last_time = max(origin + stamp, self._last_time + 1e-4)
             # These arrive seconds at a time, and nearly all would be dropped as old.
-            early = self._last_time - time.monotonic() if kind in ("hls", "dash") else 0
+            early = self._last_time - time.monotonic() if kind in PLAYLISTS else 0
             if self._stopping.wait(min(max(early, 0), _STALL)):
                 return
             self._offer(_Arrival(self._count, self._last_time, picture, self._breaks))
@@ -207,10 +185,10 @@ def _pictures(
     """Decode until the connection ends. A decoder that falls behind skips to the next key frame."""
     import av
 
-    can_fall_behind = container.format.name not in ("hls", "dash")
+    can_fall_behind = container.format.name not in PLAYLISTS
     asked, delay, is_skipping = time.monotonic(), None, True
-    with suppress(av.FFmpegError):
-        for packet in container.demux(stream):
+    with suppress(av.FFmpegError, OSError):
+        for packet in _packets(container, stream):
             now = time.monotonic()
             if packet.dts is not None and packet.time_base and can_fall_behind:
                 since = now - float(packet.dts * packet.time_base)
@@ -224,48 +202,15 @@ def _pictures(
             asked = time.monotonic()
 
 
-def _connect(address: str) -> "av.container.InputContainer":
-    import av
-
-    if scheme := _ADDRESS.match(address):
-        if scheme[1].lower() not in SCHEMES:
-            raise TensorBoxError(
-                f"{_name_of(address)}: a stream's address starts with {', '.join(SCHEMES[:-1])} "
-                f"or {SCHEMES[-1]}. Correct it, or give a file's path."
-            )
-        cure = (
-            "Check the address, the user and the password, and that the camera is on. In a "
-            "password, write / as %2F, ? as %3F and # as %23."
-        )
-    else:
-        cure = "Check that it is plugged in, free and allowed. Cameras are counted from 0."
-    try:
-        return av.open(**_arguments(address), timeout=TIMEOUT, metadata_errors="replace")
-    except av.error.ExitError:
-        cause = f"no answer in {TIMEOUT:g} s"
-    except av.FFmpegError as error:  # its full text would repeat the address
-        cause = str(error.strerror)
-    except IndexError:
-        cause = "there is no such camera"
-    raise TensorBoxError(f"{_name_of(address)}: cannot be opened ({cause}). {cure}")
-
-
-def _arguments(address: str) -> dict[str, Any]:
-    """What `av.open` needs for an address, or for a camera on this system."""
-    import av
-
-    if scheme := _ADDRESS.match(address):
-        # Over UDP, a busy network loses parts of pictures.
-        options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
-        return {"file": scheme[0].lower() + address[scheme.end() :], "options": options}
-    if sys.platform == "darwin":
-        return {"file": address, "format": "avfoundation", "options": {"framerate": "30"}}
-    if sys.platform == "win32":
-        devices = av.device.enumerate_input_devices("dshow")
-        cameras = [device for device in devices if "video" in device.media_types]
-        return {"file": f"video={cameras[int(address)].name}", "format": "dshow"}
-    return {"file": f"/dev/video{address}" if address.isdigit() else address, "format": "v4l2"}
-
-
-def _name_of(address: str) -> str:
-    return f"camera {address}" if address.isdigit() else without_passwords(address)
+def _packets(
+    container: "av.container.InputContainer", stream: "av.VideoStream"
+) -> Iterator["av.Packet"]:
+    """A stream's packets. Between frames, a Mac's camera answers "try again" and does not wait."""
+    heard = time.monotonic()
+    while time.monotonic() - heard < TIMEOUT:
+        with suppress(BlockingIOError):
+            for packet in container.demux(stream):
+                yield packet
+                heard = time.monotonic()
+            return
+        time.sleep(0.005)

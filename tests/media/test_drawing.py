@@ -3,7 +3,15 @@ import pytest
 from PIL import Image
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.drawing import RED, class_colour, draw_boxes, save_image
+from tensorbox.media.drawing import (
+    LINE_COLOUR,
+    RED,
+    ZONE_COLOUR,
+    class_colour,
+    draw_boxes,
+    save_image,
+    track_colour,
+)
 
 BLACK = np.zeros((200, 300, 3), np.uint8)
 
@@ -51,3 +59,8 @@ def test_save_image(tmp_path):
     assert np.array_equal(Image.open(tmp_path / "new" / "é 1.PNG"), drawn)
     with pytest.raises(TensorBoxError, match=r"\.jpg or \.png"):
         save_image(drawn, tmp_path / "picture.txt")
+
+
+def test_a_track_never_looks_like_a_line_or_a_zone():
+    tracks = np.array([track_colour(track) for track in range(1, 100)])
+    assert np.abs(tracks[:, None] - [LINE_COLOUR, ZONE_COLOUR]).max(axis=2).min() > 70

@@ -78,7 +78,8 @@ class Camera:
     def send(self):
         with av.open(self.address, "w", "rtsp", {"rtsp_transport": "tcp"}) as container:
             stream = container.add_stream("libx264", RATE, {"tune": "zerolatency", "g": "5"})
-            stream.width, stream.height, start = 96, 64, time.monotonic()
+            stream.codec_context.width, stream.codec_context.height = 96, 64
+            start = time.monotonic()
             for number in count():
                 frame = av.VideoFrame.from_ndarray(scene(number), "rgb24")
                 frame.pts = number
