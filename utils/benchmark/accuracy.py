@@ -1,14 +1,18 @@
-"""Train several models on the same sets and machine, score them, and time their predictions.
+"""Train models on the same sets, and score their boxes and their counts.
 
     python -m utils.benchmark accuracy my_data cells=train.json,val.json \\
-        --hypes lstm_rezoom lstm_rezoom_fast --older OLD_ENV/bin/python --minutes 2 5
+        --hypes lstm_rezoom lstm_rezoom_fast --older CHECKOUT --shifts
 
 A set is anything that `train --train_boxes` reads, optionally with its test labels after a comma
-and a name before an equals sign. `--hypes "lstm rnn_len=4"` changes a key. The scores come from
-pycocotools, which the `test` extra installs.
+and a name before an equals sign. `--hypes "lstm rnn_len=4"` changes a key.
 
-Runs go one at a time, and each adds a line to OUT/results.jsonl. Those already there are not
-repeated, so an interrupted benchmark goes on. Run nothing else beside it.
+Training sees the first half of the test images, and chooses its thresholds there. All figures are
+from the second half. AP is pycocotools'. The counts are those of `predict` with no flag: `bias` is
+the signed error of the total, and `error` adds up those of each class in each image, both as
+shares of the true total.
+
+Each run adds its rows to OUT/results.jsonl and is not repeated, so an interrupted benchmark goes
+on. Run nothing else beside it.
 """
 
 import argparse
@@ -18,60 +22,107 @@ import itertools
 import json
 import re
 import shutil
-import statistics
-import subprocess
-import sys
-import time
-from collections import defaultdict
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import fmean
 
 import numpy as np
-import psutil
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from tensorbox.annotations import Dataset, read_dataset, write_dataset
 from tensorbox.data.splits import load_splits
 from tensorbox.hypes.sections import Data
-from utils.benchmark.prediction import Model, median_seconds
+from utils.benchmark.common import CHECKOUT, Row, print_table, tensorbox
+from utils.benchmark.shifts import ZOOMS, shifted
 
-Row = dict[str, Any]
-
-OLDER = "older"  # stands before the hypes in the name of an older release's model
-MOST_BOXES = 300  # that are scored in one image
-COLUMNS = ["AP50", "AP", "ms", "seconds", "peak_gb"]
-
-
-class Prepared(NamedTuple):
-    """A set, written out as COCO files so that every release gets the same images and split."""
-
-    name: str
-    train: Path
-    test: Path
+_MOST_BOXES = 300  # that are scored in one image
+_KEYS = ("set", "model", "length", "scene")
+_FIGURES = ("AP50", "AP", "bias", "error", "seconds", "core_seconds", "peak_gb")
 
 
-def prepare(given: str, images: int | None, out: Path) -> Prepared:
-    """`images` keeps only that many training images, evenly spaced."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sets", nargs="+", metavar="[NAME=]LABELS[,TEST_LABELS]")
+    add("--hypes", nargs="+", default=["lstm_rezoom"])
+    add("--older", metavar="CHECKOUT", type=Path, help="also run this release")
+    add("--minutes", nargs="+", default=[], help="lengths to try (the hypes' own)")
+    add("--steps", nargs="+", default=[], help="the same in steps")
+    add("--seeds", nargs="+", type=int, default=[1])
+    add("--images", type=int, help="train on only this many, evenly spaced, with no test set")
+    add("--shifts", action="store_true", help=f"also score these copies: {', '.join(ZOOMS)}")
+    add("--out", type=Path, default=Path("output/benchmark"))
+
+
+def run(arguments: argparse.Namespace) -> None:
+    out = arguments.out.resolve()
+    models = dict.fromkeys(arguments.hypes, CHECKOUT)
+    if arguments.older:
+        models |= {f"older {hypes}": arguments.older.resolve() for hypes in arguments.hypes}
+    lengths = [f"--max_minutes={each}" for each in arguments.minutes]
+    lengths += [f"--max_iter={each}" for each in arguments.steps]
+    results, table = out / "results.jsonl", []
+    done = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
+    for given in arguments.sets:
+        data = prepare(given, arguments.images, arguments.shifts, out)
+        for length, seed, model in itertools.product(lengths or [""], arguments.seeds, models):
+            job = {"set": data.name, "model": model, "length": length, "seed": seed}
+            if not (rows := [row for row in done if job.items() <= row.items()]):
+                rows = _train_and_score(job, data, models[model])
+                with results.open("a") as file:
+                    file.writelines(f"{json.dumps(row)}\n" for row in rows)
+            table += rows
+    print_table(means_over_seeds(table))
+
+
+def prepare(given: str, images: int | None, shifts: bool, out: Path) -> Path:
+    """Write a set's parts into a folder as COCO files, so that every release gets the same."""
     name, paths = given.split("=", 1) if re.match(r"[\w-]+=", given) else ("", given)
     train_path, _, test_path = paths.partition(",")
     splits = load_splits(Data(train_idl=train_path, test_idl=test_path), seed=1)
-    source, train = Path(train_path).resolve(), splits.train
+    source, train, test = Path(train_path).resolve(), splits.train, splits.test
     name = name or (source if source.is_dir() else source.parent).name
+    folder, half = out / (f"{name}-{images}" if images else name), len(test.annotations) // 2
+    scored = replace(test, annotations=test.annotations[half:])
+    parts = {"train": train, "scenes/plain": scored}
     if images:
         picks = np.unique(np.linspace(0, len(train.annotations) - 1, images).round().astype(int))
-        train = replace(train, annotations=tuple(train.annotations[n] for n in picks))
-        name += f" ({images} images)"
-    folder = out / _file_name(name)
-    folder.mkdir(parents=True, exist_ok=True)
-    prepared = Prepared(name, folder / "train.coco.json", folder / "val.coco.json")
-    write_dataset(train, prepared.train, "coco")
-    write_dataset(splits.test, prepared.test, "coco")
-    return prepared
+        parts["train"] = replace(train, annotations=tuple(train.annotations[n] for n in picks))
+    else:
+        parts["test"] = replace(test, annotations=test.annotations[:half])
+    shutil.rmtree(folder / "scenes", ignore_errors=True)
+    (folder / "scenes").mkdir(parents=True)
+    for kind in ZOOMS if shifts else ():
+        parts[f"scenes/{kind}"] = shifted(scored, kind, folder / kind)
+    for part, dataset in parts.items():
+        write_dataset(dataset, folder / f"{part}.json", "coco")
+    return folder
 
 
-def coco_scores(truth_file: Path, predictions: Dataset) -> Row:
+def _train_and_score(job: Row, data: Path, checkout: Path) -> list[Row]:
+    """A row for each scene."""
+    folder = data / re.sub(r"[^\w.=]+", "_", "{model} {length} {seed}".format(**job))
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    how = {"log": folder / "log.txt", "checkout": checkout}
+    hypes, *settings = job["model"].removeprefix("older ").split()
+    words = [f"--set={each}" for each in (*settings, f"solver.rnd_seed={job['seed']}")]
+    words += [f"--{each.stem}_boxes={each}" for each in data.glob("*.json")] + job["length"].split()
+    cost = tensorbox("train", "--hypes", hypes, "--logdir", folder / "runs", *words, **how)
+    (weights,), rows = (folder / "runs").iterdir(), []
+    for labels in sorted(data.glob("scenes/*.json")):
+        truth, found = read_dataset(labels), []
+        for name, flags in {"all": ["--min_conf", 0.001], "counted": []}.items():
+            out, images = folder / labels.stem / name, [each.path for each in truth.annotations]
+            tensorbox("predict", *images, "--weights", weights, "--out", out, *flags, **how)
+            found.append(read_dataset(out / "predictions.json"))
+        scores = box_scores(labels, found[0]) | count_scores(truth, found[1])
+        rows.append(job | {"scene": labels.stem, "run": str(weights)} | scores | cost)
+    return rows
+
+
+def box_scores(truth_file: Path, predictions: Dataset) -> Row:
     """AP50 and AP by pycocotools."""
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(truth_file)
@@ -91,110 +142,34 @@ def coco_scores(truth_file: Path, predictions: Dataset) -> Row:
         if not results:
             return {"AP50": 0.0, "AP": 0.0}
         evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-        evaluation.params.maxDets = [MOST_BOXES]
+        evaluation.params.maxDets = [_MOST_BOXES]
         evaluation.evaluate()
         evaluation.accumulate()
     precision = evaluation.eval["precision"][:, :, :, 0, 0]  # [IoU, recall, class]
     precision = precision[:, :, precision[0, 0] >= 0]  # the classes that the test set has
-    return {"AP50": round(precision[0].mean(), 4), "AP": round(precision.mean(), 4)}
+    return {"AP50": precision[0].mean(), "AP": precision.mean()}
 
 
-def run_measured(command: list[Any], folder: Path) -> Row:
-    """Run `command` in `folder`, and return its wall time and peak resident memory."""
-    start, peak, log = time.monotonic(), 0, folder / "log.txt"
-    with (
-        log.open("a") as file,
-        psutil.Popen(
-            list(map(str, command)), stdout=file, stderr=subprocess.STDOUT, cwd=folder
-        ) as run,
-    ):
-        while run.poll() is None:
-            peak = max(peak, run.memory_info().rss)
-            time.sleep(0.2)
-    if run.returncode:
-        sys.exit(f"A run failed; see {log}.")
-    return {"seconds": round(time.monotonic() - start, 1), "peak_gb": round(peak / 1e9, 2)}
+def count_scores(truth: Dataset, predictions: Dataset) -> Row:
+    """The `bias` and the `error` of the counts."""
+    true, found = (
+        Counter(
+            (image.path.resolve(), dataset.classes[label])
+            for image in dataset.annotations
+            for label in image.labels[~image.ignore]
+        )
+        for dataset in (truth, predictions)
+    )
+    wrong = (true - found).total() + (found - true).total()
+    return {"bias": found.total() / true.total() - 1, "error": wrong / true.total()}
 
 
-def train_and_score(job: Row, data: Prepared, python: str, folder: Path) -> Row:
-    """Train the job's model in `folder` with the TensorBox that `python` has installed."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    tensorbox = [python, "-m", "tensorbox"]
-    hypes, *settings = job["model"].removeprefix(f"{OLDER} ").split()
-    hypes = Path(hypes).resolve() if Path(hypes).is_file() else hypes
-    command = [*tensorbox, "train", "--hypes", hypes, "--max_minutes", job["minutes"]]
-    command += ["--train_boxes", data.train, "--test_boxes", data.test, "--logdir", "runs"]
-    for setting in [*settings, f"solver.rnd_seed={job['seed']}"]:
-        command += ["--set", setting]
-    row = run_measured(command, folder)
-    (run,) = (folder / "runs").iterdir()
-    run_measured([*tensorbox, "evaluate", "--weights", run, "--out", "scores"], folder)
-    predictions = read_dataset(folder / "scores/predictions.json")
-    return job | row | coco_scores(data.test, predictions) | {"run": str(run)}
-
-
-def summarise(rows: list[Row], plot: Path) -> None:
-    """Print the mean over seeds as a table, and plot AP against time."""
-    from matplotlib.figure import Figure
-
-    groups = defaultdict(list)
+def means_over_seeds(rows: list[Row]) -> list[Row]:
+    groups: dict[tuple, list[Row]] = {}
     for row in rows:
-        groups[row["set"], row["model"], row["minutes"]].append(row)
-    print(f"| set | model | minutes | runs | {' | '.join(COLUMNS)} |\n{'|---' * 9}|")
-    curves: dict[str, dict[str, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
-    for (name, model, minutes), runs in sorted(groups.items()):
-        means = [statistics.mean(run[column] for run in runs) for column in COLUMNS]
-        figures = " | ".join(f"{mean:.3g}" for mean in means)
-        print(f"| {name} | {model} | {minutes:g} | {len(runs)} | {figures} |")
-        curves[name][model].append((minutes, means[1]))
-
-    figure = Figure(figsize=(3.4 * len(curves), 3), layout="constrained")
-    colours = {model: f"C{n}" for n, model in enumerate(sorted({row["model"] for row in rows}))}
-    for axes, name in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves, strict=True):
-        for model, points in curves[name].items():
-            axes.plot(*zip(*points, strict=True), "o-", label=model, color=colours[model])
-        axes.set(title=name, xlabel="minutes of training", ylabel="AP")
-        axes.update_datalim([(0, 0)])
-        axes.set(xlim=0, ylim=0)
-        axes.legend(loc="lower right")
-    figure.savefig(plot, dpi=120)
-
-
-def _file_name(text: str) -> str:
-    return re.sub(r"[^\w.=-]+", "_", text)
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("sets", nargs="+", metavar="[NAME=]LABELS[,TEST_LABELS]")
-    add("--hypes", nargs="+", default=["lstm_rezoom"])
-    add("--older", metavar="PYTHON", help="also run the release that this Python has installed")
-    add("--older_hypes", nargs="+", default=["lstm_rezoom"])
-    add("--minutes", nargs="+", type=float, default=[5])
-    add("--seeds", nargs="+", type=int, default=[1])
-    add("--images", type=int, help="train on only this many images, evenly spaced")
-    add("--out", type=Path, default=Path("output/benchmark"))
-
-
-def run(options: argparse.Namespace) -> None:
-    out, pythons = options.out.resolve(), dict.fromkeys(options.hypes, sys.executable)
-    for hypes in options.older_hypes if options.older else ():
-        pythons[f"{OLDER} {hypes}"] = str(Path(options.older).absolute())
-    results, table = out / "results.jsonl", []
-    done = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
-    for data in [prepare(given, options.images, out) for given in options.sets]:
-        rows = []
-        for minutes, seed, model in itertools.product(options.minutes, options.seeds, pythons):
-            job = {"set": data.name, "model": model, "minutes": float(minutes), "seed": seed}
-            row = next((row for row in done if job.items() <= row.items()), None)
-            if row is None:
-                folder = data.train.parent / _file_name(f"{model} {minutes:g} {seed}")
-                row = train_and_score(job, data, pythons[model], folder)
-                with results.open("a") as file:
-                    print(json.dumps(row), file=file)
-            rows.append(row)
-        models = [Model.ours(row["run"], pythons[row["model"]]) for row in rows]
-        seconds = median_seconds(models, data.test)
-        table += [row | {"ms": 1000 * each} for row, each in zip(rows, seconds, strict=True)]
-    summarise(table, out / "accuracy_against_time.png")
+        groups.setdefault(tuple(row[key] for key in _KEYS), []).append(row)
+    return [
+        dict(zip(_KEYS, keys, strict=True), runs=len(runs))
+        | {name: fmean(each[name] for each in runs) for name in _FIGURES}
+        for keys, runs in groups.items()
+    ]
