@@ -7,8 +7,8 @@ from pathlib import Path
 from tensorbox.hypes import Hypes
 from tensorbox.hypes.fields import Section
 from tensorbox.hypes.groups import Cells, InputSettings, NetworkSettings
-from tensorbox.hypes.loading import derived_keys, describe_keys
-from tensorbox.hypes.settings import TUNED_DEFAULTS
+from tensorbox.hypes.keys import derived_keys, describe_keys
+from tensorbox.hypes.migration import CLASSIC_DEFAULTS
 
 INTRODUCTION = """\
 # Hypes reference
@@ -39,9 +39,9 @@ def page() -> str:
 
 
 def row(key: str) -> str:
-    field, tuned_defaults = describe_keys()[key], TUNED_DEFAULTS | {"recipe": "tuned"}
-    classic, tuned = field.default, tuned_defaults.get(key, field.default)
-    tuned = "derived" if key in derived_keys() else f"`{json.dumps(tuned)}`"
+    field = describe_keys()[key]
+    classic = CLASSIC_DEFAULTS.get(key, field.default)
+    tuned = "derived" if key in derived_keys() else f"`{json.dumps(field.default)}`"
     meaning = " ".join(str(field.description).split())
     return f"| `{key}` | `{json.dumps(classic)}` | {tuned} | {meaning} |"
 

@@ -26,8 +26,9 @@ class View(NamedTuple):
 
 def steady(jitter: Jitter) -> Jitter:
     """Return `jitter` with all variation off, except the place of a crop in a larger image."""
-    shift = None if jitter.shift is None else 0
-    return Jitter(scale=[1, 1], mirror=False, shift=shift, on_object=jitter.on_object)
+    unvaried = {"scale": [1, 1], "aspect": 1, "shift": None if jitter.shift is None else 0}
+    unvaried |= dict.fromkeys(("mirror", "flip", "colour", "light", "rough"), False)
+    return jitter.model_copy(update=unvaried)
 
 
 def jittered(

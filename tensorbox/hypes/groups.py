@@ -42,7 +42,7 @@ class InputSettings(Section):
     contrast: Contrast = "robust"
     """How [images of more than 8 bits](data.md#images) are scaled. `minmax`, which models from
     release 1.0 keep, lets hot pixels and no-data values set the range; `robust` does not."""
-    keep_shape: bool = False
+    keep_shape: bool = True
     """Scale images by `image_scale` and train on crops. Off: stretch them to the input size."""
     small_box_px: Annotated[PositiveFloat, OnlyWith("derive_settings")] = 19
     """The size, in network pixels, that a derived `image_scale` gives the smaller boxes. Less is
@@ -89,49 +89,52 @@ class Cells(Section):
 class NetworkSettings(Cells):
     """The layers: backbone, neck, decoder and rezoom."""
 
-    slim_basename: Annotated[BackboneName, Derived] = "InceptionV1"
+    slim_basename: BackboneName = "resnet50"
     """The backbone."""
     slim_ckpt: str | None = None
     """The backbone's starting weights: a file, looked up in `data/` and the cache too, or
     `"random"`. `null`: its published weights."""
     slim_top_lname: Annotated[str | None, Derived] = None
-    """The backbone's last end point that is used. `null`: the recipe's choice."""
+    """The backbone's last end point that is used. It follows from the backbone."""
     slim_attention_lname: Annotated[str | None, _REZOOM] = None
     """The end point that rezoom samples. `null`: the recipe's choice."""
     freeze_through: Annotated[str | None, Derived] = None
-    """The backbone's last end point that does not learn. `null`: all of it learns."""
-    semantic_model: Annotated[Literal["dinov2_small"] | None, Derived, TUNED] = None
-    """Tuned: a frozen vision transformer that sees each whole image, and tells the neck what kind
-    of thing is where. It helps on varied photographs, and slows prediction down."""
+    """The backbone's last end point that does not learn. It follows from the backbone. With
+    `null`, all of it learns."""
+    semantic_model: Annotated[Literal["dinov2_small"] | None, TUNED] = "dinov2_small"
+    """Tuned: a frozen encoder that sees each whole image, and tells the neck what kind of thing is
+    where. With `slim_ckpt=random` the default is `null`, so that nothing is downloaded."""
+    semantic_patches: Annotated[int, Field(ge=2, le=45), TUNED] = 23
+    """Tuned: the most patches that a derived `semantic_grid` gives each side of a square image."""
     semantic_grid: Annotated[TokenGrid, Derived, TUNED] = [23, 23]
     """Columns and rows of the patches into which the semantic model cuts an image."""
     semantic_ckpt: Annotated[str | None, TUNED] = None
     """The semantic model's weights, as a safetensors file. `null`: its published weights."""
-    later_feat_channels: Annotated[PositiveInt, Derived] = 832
+    later_feat_channels: PositiveInt = 64
     """Channels that the decoder sees. Classic: the top map's first ones. Tuned: the neck's."""
-    early_feat_channels: Annotated[PositiveInt, _REZOOM] = 256
+    early_feat_channels: Annotated[PositiveInt, _REZOOM] = 32
     """Channels that rezoom samples."""
     avg_pool_size: Annotated[PositiveInt, CLASSIC] = 5
     """Classic: side of the context pooling; 1 turns it off."""
     deconv: Annotated[bool, CLASSIC] = False
     """Classic: learned context instead of the pooling."""
 
-    use_lstm: bool = False
+    use_lstm: bool = True
     """The LSTM decoder, with `rnn_len` boxes a cell, instead of OverFeat's one."""
-    lstm_size: Annotated[PositiveInt, Derived] = 500
+    lstm_size: PositiveInt = 48
     """Width of the decoder, of either kind."""
-    num_lstm_layers: Annotated[PositiveInt, OnlyWith("use_lstm")] = 2
+    num_lstm_layers: Annotated[PositiveInt, OnlyWith("use_lstm")] = 1
     """Layers of the LSTM."""
 
-    use_rezoom: bool = False
+    use_rezoom: bool = True
     """A second stage that looks again at finer features inside each box."""
     reregress: Annotated[bool, _REZOOM] = True
     """The second stage also corrects the box."""
-    rezoom_w_coords: Annotated[Coordinates, _REZOOM] = [-0.25, 0.25]
+    rezoom_w_coords: Annotated[Coordinates, _REZOOM] = [-0.45, 0.0, 0.45]
     """Where it samples across the box, as fractions of the width from the centre."""
-    rezoom_h_coords: Annotated[Coordinates, _REZOOM] = [-0.25, 0.25]
+    rezoom_h_coords: Annotated[Coordinates, _REZOOM] = [-0.45, 0.0, 0.45]
     """Where it samples down the box."""
-    rezoom_context: Annotated[bool, Derived, TUNED, _REZOOM] = False
+    rezoom_context: Annotated[bool, TUNED, _REZOOM] = True
     """Tuned: rezoom also samples the neck's finest grid, which knows more about classes."""
     rezoom_change_loss: Annotated[Literal["center", "iou", False], CLASSIC, _REZOOM] = "center"
     """Classic: what the second stage learns as positive: a match with a near centre, a match

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
-from tensorbox.hypes.loading import LENGTH_KEYS
+from tensorbox.hypes.keys import LENGTH_KEYS
 from tensorbox.hypes.sections import Solver
 
 _UNITS, _EPOCHS = range(3), 1  # positions in a `Length`
@@ -56,18 +56,6 @@ class StageLengths(BaseModel, frozen=True):
             epochs,
             None if minutes is None else minute + max(minutes, _LEAST_MINUTES),
         )
-
-    def whole(self) -> Length:
-        """About how long the run is, for the settings that are chosen by its length."""
-        limits = list[float | None](self.total)
-        for unit, amounts in enumerate(zip(*self._own(), strict=True)):
-            total = self.total[unit]
-            if all(amounts) and not (self.is_exact and total):
-                limits[unit] = min(sum(amounts), total or sum(amounts))
-        steps, epochs, minutes = limits
-        if not any(limits):  # each stage has a length, but in different units
-            return self.own[-1]
-        return Length(None if steps is None else int(steps), epochs, minutes)
 
     def _own(self) -> list[Length]:
         """`--max_iter` alone cancels every time budget, so that nothing depends on the clock."""

@@ -4,13 +4,12 @@ Its keys are defined in `groups` and `sections`. Only planning and the code that
 take the whole `Hypes`. A part takes one section, or a bundle such as `hypes.sampling`.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, PositiveInt, model_validator
 
-from tensorbox.hypes.fields import TUNED, Derived, Recorded, Section
+from tensorbox.hypes.fields import Derived, Recorded, Section
 from tensorbox.hypes.groups import Cells, InputSettings, NetworkSettings, Sizing
 from tensorbox.hypes.sections import Data, Jitter, Logging, Solver, Stitch
 
@@ -87,20 +86,14 @@ class ValidationSettings:
 class Hypes(NetworkSettings, InputSettings):
     """The recipe, the batch, and what training records."""
 
-    recipe: Literal["classic", "tuned"] = "classic"
-    """`classic` is the original TensorBox's network, loss and solver; `tuned` is ours."""
-    derive_settings: bool = False
+    recipe: Literal["classic", "tuned"] = "tuned"
+    """`classic` is the original TensorBox's network, loss and solver; `tuned` is ours. A file
+    without this key is classic."""
+    derive_settings: bool = True
     """Choose the derived keys from the training data, unless they are given."""
-    optimise_for: Annotated[Literal["accuracy", "speed"], TUNED] = "accuracy"
-    """Tuned: what the derived keys favour. `speed` takes a thin backbone and no semantic model."""
     batch_size: Annotated[PositiveInt, Derived] = 1
     """Samples in each replica's batch."""
-    grid_width: PositiveInt = 20
-    """Cells across the input. Always computed from `image_width` and `region_size`; another value
-    gets a warning."""
-    grid_height: PositiveInt = 15
-    """Cells down the input, computed in the same way."""
-    clip_norm: float = 1.0
+    clip_norm: float = 10.0
     """Limit on the global gradient norm; 0 or less turns it off."""
     stages: Annotated[list[dict[str, Any]], Field(max_length=100)] = []
     """Trainings that [run in order](training.md#stages), each from the weights of the one before.
@@ -111,7 +104,7 @@ class Hypes(NetworkSettings, InputSettings):
     """The run folder. Training records it."""
     format_version: Annotated[PositiveInt | None, Recorded] = None
     """The run folder's format. Training records it."""
-    derived: Annotated[list[str] | None, Recorded] = None
+    derived: Annotated[list[str], Recorded] = []
     """The keys that were derived, which fine-tuning on new data derives again. Training records
     it."""
 
@@ -200,51 +193,8 @@ class Hypes(NetworkSettings, InputSettings):
         if len(set(self.data.classes)) < len(self.data.classes):
             raise ValueError("data.classes names a class twice. List each once")
         # Written past `frozen`: these keys only ever follow others.
-        vars(self)["grid_width"] = math.ceil(self.image_width / self.region_size)
-        vars(self)["grid_height"] = math.ceil(self.image_height / self.region_size)
-        if self.recipe == "tuned":
-            for key in _UNDERIVED.keys() - self.model_fields_set:
-                vars(self)[key] = _UNDERIVED[key]
+        if self.slim_ckpt == "random" and "semantic_model" not in self.model_fields_set:
+            vars(self)["semantic_model"] = None
         if self.data.classes:
             vars(self)["num_classes"] = len(self.data.classes) + 1
         return self
-
-
-# The tuned recipe's layers until they are derived, and where `derive_settings` is off.
-_UNDERIVED = {"slim_basename": "resnet18", "later_feat_channels": 48, "lstm_size": 32}
-
-TUNED_DEFAULTS: dict[str, Any] = {
-    "derive_settings": True,
-    "keep_shape": True,
-    "early_feat_channels": 32,
-    "num_lstm_layers": 1,
-    "rezoom_w_coords": [-0.45, 0.0, 0.45],
-    "rezoom_h_coords": [-0.45, 0.0, 0.45],
-    "clip_norm": 10.0,
-    "jitter.min_box_px": 0,
-    "jitter.aspect": 1.1,
-    "jitter.shift": None,
-    "jitter.on_object": 0.7,
-    "jitter.colour": 0.3,
-    "stitch.tau": 0.65,
-    "stitch.votes": 8,
-    "stitch.average": True,
-    "stitch.clip": True,
-    "logging.display_iter": 100,
-    "logging.save_iter": 500,
-    "logging.keep_checkpoints": 3,
-    "solver.opt": "Muon",
-    "solver.learning_rate": 0.001,
-    "solver.confidence_loss": "varifocal",
-    "solver.backbone_rate": 0.1,
-    "solver.weight_decay": 0.1,
-    "solver.schedule": "cosine",
-    "solver.warmup_iter": 60,
-    "solver.epsilon": 1e-7,
-    "solver.average_decay": 0.99,
-    "solver.head_weights": [1.0, 2.0],
-    "solver.use_jitter": True,
-    "solver.keep_step": False,
-    "solver.max_iter": None,
-    "solver.max_minutes": 5,
-}

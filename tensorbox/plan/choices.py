@@ -4,7 +4,7 @@ from textwrap import shorten
 from typing import Any
 
 from tensorbox.hypes import Hypes, updated
-from tensorbox.hypes.loading import given_values
+from tensorbox.hypes.keys import given_values
 
 
 class Choices:
@@ -16,11 +16,12 @@ class Choices:
         self._given = given_values(hypes)
 
     def choose(self, key: str, value: Any, reason: str) -> None:
-        """Set a derived key, unless it was given or `derive_settings` is off."""
+        """Set a derived key, unless it was given or chosen already, or `derive_settings` is off."""
         if self.hypes.derive_settings and key not in self._given:
             self.hypes = updated(self.hypes, {key: value})
+            self._given[key] = value
             setting = shorten(f"{key} = {value}", 80, placeholder=" ...")
             self.lines.append(f"  {setting:<31}  {reason}")
 
-    def is_given(self, key: str) -> bool:
-        return key in self._given
+    def are_given(self, *keys: str) -> bool:
+        return self._given.keys() >= set(keys)

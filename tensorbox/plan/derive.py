@@ -1,4 +1,4 @@
-"""Settings chosen from the sizes and the crowding of the training boxes."""
+"""A model's geometry, chosen from the sizes and the crowding of the training boxes."""
 
 import math
 from dataclasses import replace
@@ -12,24 +12,27 @@ from tensorbox.feed.grids import LEVEL_CELLS, Grid
 from tensorbox.hypes import Hypes, updated
 from tensorbox.hypes.sizing import PYRAMID_STEP
 from tensorbox.plan.choices import Choices
-from tensorbox.plan.layers import Slowness, choose_layers
-from tensorbox.plan.profiles import Profile
+from tensorbox.plan.likeness import confusions
 from tensorbox.plan.survey import Survey
 
 _LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
-_WIDEST_ZOOM, _NARROWEST_ZOOM = 0.55, 0.8  # bounds on how far jitter zooms out
+_LEVEL_ROOM = 1.5  # how far the larger boxes may outgrow a grid before one is added
+_FEWEST_PATCHES = 16  # along one side of the semantic grid
+_MOST_KEPT_IMAGES, _REPEATS = 750, 8  # seeing more images once each would use up a short run
+_KEPT_BYTES = 768  # for each patch
 _LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
+_ALIKE, _TWINS = 0.2, 0.45  # giving up the zoom costs more than giving up the mirror
 _OFTEN_COINCIDING = 0.05  # a smaller share of a class's boxes is chance, or slips in labelling
-_ACCELERATED_PIXELS = 800_000  # as in 16 ImageNet crops, a usual least for one GPU
+_CPU_PIXELS, _ACCELERATED_PIXELS = 100_000, 800_000  # in a batch; the latter is 16 ImageNet crops
 
 
 def derive_settings(
-    hypes: Hypes, train: Dataset, accelerator: str | None = None, slowness: Slowness = lambda: 1
+    hypes: Hypes, train: Dataset, accelerator: str | None = None
 ) -> tuple[Hypes, list[str]]:
-    """Record the classes and the image size, and choose each derived key that was not given.
+    """Record the classes and the image size, and choose each key of the geometry that is not given.
 
-    `accelerator` is `GPU` or `TPU`, or None on a CPU. `slowness` is called only where a choice
-    depends on that CPU's speed.
+    Returns the hypes, and a line of explanation for each choice. Only the size of a batch depends
+    on the `accelerator`, which is `GPU` or `TPU`, or None on a CPU.
     """
     for name in sorted(hypes.solver.class_weights.keys() - set(train.classes)):
         warn(f"solver.class_weights names '{name}', which is not a class of this run.")
@@ -39,21 +42,20 @@ def derive_settings(
     facts = {"data.classes": list(train.classes), "data.image_size": typical}
     choices = Choices(updated(hypes, facts))
     if hypes.derive_settings:
-        images, profile = len(train.annotations), Profile()
-        if hypes.recipe == "tuned":
-            profile = choose_layers(choices, survey, images, accelerator, slowness)
-        _choose_scale(choices, survey, profile)
+        _choose_scale(choices, survey)
+        _keep_classes_apart(choices, survey, train.classes)
         _choose_pyramid(choices, survey)
-        _choose_grids(choices, survey, profile)
-        _choose_crop(choices, survey, profile)
-        _choose_crowding(choices, survey, profile)
-        _choose_batch(choices, profile, accelerator)
+        _choose_grids(choices, survey)
+        _choose_crop(choices, survey)
+        _choose_crowding(choices, survey)
+        _choose_patches(choices, survey, len(train.annotations))
+        _choose_batch(choices, accelerator)
         _choose_class_weights(choices, train)
         _choose_exclusive_classes(choices, survey)
     return choices.hypes, choices.lines
 
 
-def _choose_scale(choices: Choices, survey: Survey, profile: Profile) -> None:
+def _choose_scale(choices: Choices, survey: Survey) -> None:
     long_sides = survey.image_sizes.max(axis=1)
     short = geometry.sizes(survey.boxes).min(axis=1)
     # Where objects grow with their image, as in photos from several cameras, large images are
@@ -64,18 +66,8 @@ def _choose_scale(choices: Choices, survey: Survey, profile: Profile) -> None:
     seen = geometry.sizes(survey.boxes) * np.minimum(longest / long_sides, 1)[survey.image_of, None]
     small = survey.quantile(seen.min(axis=1), 0.15)
 
-    # Objects at many distances gain from zooming far out, and from spare pixels where they fit.
-    spread = survey.spread_within_classes(seen.min(axis=1))
-    least_zoom = float(np.clip(spread**-1.3, _WIDEST_ZOOM, _NARROWEST_ZOOM).round(2))
-    reason = f"the boxes of a class differ in size by a factor of about {spread:.1f}"
-    choices.choose("jitter.scale", [least_zoom, 1 / _NARROWEST_ZOOM], reason)
-
     wanted = choices.hypes.small_box_px
     scale = wanted / small
-    if profile.scale:
-        scale *= profile.scale
-    elif scale * survey.quantile(seen.max(axis=1), 0.95) < _ROOMY_CROP_PX:
-        scale *= math.sqrt(_NARROWEST_ZOOM / least_zoom)
     scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
     reason = f"the smaller boxes are {small:.0f} px across, and become {small * scale:.0f}"
     least = min(_LEAST_IMAGE * wanted / np.median(long_sides), 2)
@@ -91,6 +83,28 @@ def _choose_scale(choices: Choices, survey: Survey, profile: Profile) -> None:
     choices.choose("max_image_side", side, f"the longer side of {kind}, at that scale")
 
 
+def _keep_classes_apart(choices: Choices, survey: Survey, names: tuple[str, ...]) -> None:
+    """Mirror and zoom only as far as that cannot turn an object of one class into another's."""
+    if choices.are_given("jitter.mirror", "jitter.scale", "pyramid_levels"):
+        return
+    confused = confusions(survey)
+    if alike := [pair for pair, share in confused.items() if share >= _ALIKE]:
+        reason = "'{}' and '{}' look alike, and may differ by side"
+        choices.choose("jitter.mirror", False, reason.format(*(names[n] for n in alike[0])))
+
+    sides = np.sqrt(geometry.areas(survey.network_boxes(choices.hypes)))
+    of_class = [sides[survey.labels == label] for label in range(len(names))]
+    spans = {n: np.quantile(own, [0.1, 0.9]) for n, own in enumerate(of_class) if len(own) >= 5}
+    twins = [pair for pair in alike if confused[pair] >= _TWINS and set(pair) <= spans.keys()]
+    gaps = [(spans[b][0] / spans[a][1], a, b) for pair in twins for a, b in (pair, pair[::-1])]
+    if apart := [each for each in gaps if each[0] > 1]:
+        gap, small, large = min(apart)
+        reason = f"'{names[small]}' and '{names[large]}' look alike, and differ by size"
+        zoom = np.clip([gap**-0.5, gap**0.5], *choices.hypes.jitter.scale)
+        choices.choose("jitter.scale", zoom.round(2).tolist(), reason)
+        choices.choose("pyramid_levels", 1, reason)
+
+
 def _choose_pyramid(choices: Choices, survey: Survey) -> None:
     largest = survey.quantile(geometry.sizes(survey.network_boxes(choices.hypes)).max(axis=1), 0.98)
     levels = int(np.clip(1 + math.ceil(math.log(largest / _ROOMY_CROP_PX, PYRAMID_STEP)), 1, 4))
@@ -98,19 +112,15 @@ def _choose_pyramid(choices: Choices, survey: Survey) -> None:
     choices.choose("pyramid_levels", levels, f"the longest boxes, of {largest:.0f} px, {fit}")
 
 
-def _choose_grids(choices: Choices, survey: Survey, profile: Profile) -> None:
+def _choose_grids(choices: Choices, survey: Survey) -> None:
     sizes = survey.learned_sizes(choices.hypes)
     small = survey.quantile(sizes.min(axis=1), 0.15)
     cell = 8 if small < 40 else 16 if small < 96 else 32
-    reason = f"gives a box of {small:.0f} px several cells"
-    if cell < profile.least_cell_px:
-        cell, reason = profile.least_cell_px, f"fine enough for {profile.purpose}"
-    choices.choose("region_size", cell, reason)
+    choices.choose("region_size", cell, f"gives a box of {small:.0f} px several cells")
 
     sides = np.sqrt(sizes.prod(axis=1))
     large, limit = survey.quantile(sides, 0.95), LEVEL_CELLS * choices.hypes.region_size
-    room = profile.level_room
-    levels = int(np.clip(1 + math.ceil(math.log2(large / limit / room)), 1, 5))
+    levels = int(np.clip(1 + math.ceil(math.log2(large / limit / _LEVEL_ROOM)), 1, 5))
     if choices.hypes.has_free_grid:
         choices.choose("grid_levels", levels, f"the larger boxes are {large:.0f} px")
 
@@ -119,20 +129,37 @@ def _choose_grids(choices: Choices, survey: Survey, profile: Profile) -> None:
     choices.choose("box_prior", np.maximum(prior.round(), 1).tolist(), "the median box")
 
 
-def _choose_crop(choices: Choices, survey: Survey, profile: Profile) -> None:
+def _choose_crop(choices: Choices, survey: Survey) -> None:
     sizes = survey.learned_sizes(choices.hypes)
     image = np.quantile(survey.network_sizes(choices.hypes), 0.75, axis=0)
     for axis, key in enumerate(("image_width", "image_height")):
         large = survey.quantile(sizes[:, axis], 0.95)
-        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, profile.roomy_crop_px)
+        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, _ROOMY_CROP_PX)
         wanted = min(max(roomy, large), _MOST_CROP_PX, image[axis])
         reason = f"a crop holds boxes of {large:.0f} px, in images of {image[axis]:.0f}"
         choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
 
 
-def _choose_batch(choices: Choices, profile: Profile, accelerator: str | None) -> None:
+def _choose_patches(choices: Choices, survey: Survey, images: int) -> None:
+    hypes = choices.hypes
+    if not hypes.semantic_model:
+        return
+    image_sides = np.sqrt(survey.image_sizes.prod(axis=1))[survey.image_of]
+    small = survey.quantile(geometry.sizes(survey.boxes).min(axis=1) / image_sides, 0.15)
+    side = min(max(1.4 / small, _FEWEST_PATCHES), hypes.semantic_patches)
+    stretch = np.exp(np.log(np.divide(*survey.image_sizes.T)).mean() / 2).clip(0.5, 2)
+    grid = np.clip([round(side * stretch), round(side / stretch)], 2, 64).tolist()
+    choices.choose("semantic_grid", grid, "about one patch for each of the smaller boxes")
+
+    kept = hypes.data.cache_mb * 2**20 / (_KEPT_BYTES * math.prod(choices.hypes.semantic_grid))
+    if images > min(kept, _MOST_KEPT_IMAGES):
+        repeats = int(np.clip(hypes.solver.max_epochs or _REPEATS, 1, _REPEATS))  # none is unseen
+        choices.choose("data.repeats", repeats, "too many images to keep the patches of each")
+
+
+def _choose_batch(choices: Choices, accelerator: str | None) -> None:
     crop = choices.hypes.image_width * choices.hypes.image_height
-    batch = math.ceil(profile.step_pixels / crop)
+    batch = math.ceil(_CPU_PIXELS / crop)
     reason = "many small steps learn faster than a few large ones"
     if accelerator:
         unit = 8 if accelerator == "TPU" else 1  # a TPU pads any other batch
@@ -170,10 +197,8 @@ def _choose_exclusive_classes(choices: Choices, survey: Survey) -> None:
     choices.choose("stitch.across_classes", exclusive, reason)
 
 
-def _choose_crowding(choices: Choices, survey: Survey, profile: Profile) -> None:
-    focus = profile.focus_size
-    reason = f"each box is learned by the {round(2 * focus) ** 2} cells at its centre"
-    choices.choose("focus_size", focus, reason)
+def _choose_crowding(choices: Choices, survey: Survey) -> None:
+    choices.choose("focus_size", 1.0, "each box is learned by the 4 cells at its centre")
     hypes, most = choices.hypes, 8
     boxes, sizes = survey.network_boxes(hypes), survey.network_sizes(hypes)
     filled = np.zeros(most)  # how many cells have at least 1, 2, ... boxes in focus

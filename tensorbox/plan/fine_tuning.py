@@ -7,7 +7,7 @@ from typing import Any
 from tensorbox.annotations import renamed_where_present, used_classes
 from tensorbox.console import muted, say, warn
 from tensorbox.data.sources import read_training_labels
-from tensorbox.hypes.loading import derived_keys
+from tensorbox.hypes.keys import derived_keys
 from tensorbox.hypes.sections import Data
 from tensorbox.plan.layers import LAYER_KEYS
 
@@ -21,10 +21,7 @@ def inherited_values(old: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     and so do the layers, whose weights would otherwise be lost.
     """
     derivable = derived_keys() if old["derive_settings"] else set()
-    is_recorded = old["derived"] is not None  # release 1.0 did not record it
-    derived = old["derived"] if is_recorded else sorted({*derivable, "data.classes"})
-    if derivable and not is_recorded:  # and derived this key, which now follows the run's length
-        old = {**old, "logging.validate_images": None}
+    derived = old["derived"]
     values = {**old, "solver.gpu": "", "derived": still_derived(derived, overrides)}
     if "data.train_idl" not in overrides:
         return values
@@ -32,11 +29,6 @@ def inherited_values(old: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     values = {key: v for key, v in values.items() if key not in derived or key in LAYER_KEYS}
     values |= {"data.truncate_data": False, "data.label_format": ""}
     values |= _classes_that_fit(values, overrides)
-    if derivable and not is_recorded:
-        say(
-            "The earlier run does not record which keys were set by hand, so all the keys that can "
-            "be derived are derived again. Repeat any of your own with --set."
-        )
     kept = [
         key for key in sorted(derivable & values.keys() - set(LAYER_KEYS)) if key not in overrides
     ]
@@ -49,9 +41,9 @@ def inherited_values(old: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
     return values
 
 
-def still_derived(derived: list[str] | None, overrides: Mapping[str, Any]) -> list[str] | None:
+def still_derived(derived: list[str], overrides: Mapping[str, Any]) -> list[str]:
     """A run's list of derived keys, less those that are now set by hand."""
-    return derived and [key for key in derived if key not in overrides]
+    return [key for key in derived if key not in overrides]
 
 
 def _classes_that_fit(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

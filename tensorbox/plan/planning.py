@@ -10,21 +10,16 @@ from tensorbox.console import say, warn
 from tensorbox.data.holdout import HELD_OUT_FILE
 from tensorbox.data.splits import Splits
 from tensorbox.hypes import FORMAT_VERSION, Hypes, updated
+from tensorbox.hypes.keys import derived_keys, given_values
 from tensorbox.hypes.lengths import Length, StageLengths
-from tensorbox.hypes.loading import derived_keys, given_values
 from tensorbox.hypes.settings import ValidationSettings
-from tensorbox.model.backbones import ARCHITECTURES
-from tensorbox.model.pretrained.hub import HubWeights
-from tensorbox.plan.capacity import choose_capacity
 from tensorbox.plan.derive import derive_settings
 from tensorbox.plan.inputs import Inputs
-from tensorbox.plan.layers import END_POINT_KEYS, LAYER_KEYS, Slowness, implied_backbone
+from tensorbox.plan.layers import choose_layers
 from tensorbox.plan.request import Stages
 from tensorbox.runs.checkpoints import stage_folder
 from tensorbox.runs.state import Position
 from tensorbox.system.runtime import accelerator
-
-SMALLEST_NETWORKS: dict[str, Any] = {"slim_basename": "resnet18", "semantic_model": None}
 
 
 @dataclass(frozen=True)
@@ -91,71 +86,28 @@ class Plan:
 
 
 def make_plans(
-    stages: Stages,
-    inputs: Sequence[Inputs],
-    fallback: Mapping[str, Any] = {},
-    slowness: Slowness = lambda: 1,
+    stages: Stages, inputs: Sequence[Inputs], changes: Mapping[str, Any] = {}
 ) -> list[Plan]:
-    """Plan each of a run's stages with `make_plan`. `inputs` has the data of each."""
-    plans: list[Plan] = []
-    first, *later = stages.hypes
-    implied = implied_backbone(*(hypes.network for hypes in stages.hypes))
-    if later and implied and first.derive_settings and not first.solver.weights:
-        fallback = {"slim_basename": implied, **fallback}
-    for index, (hypes, data) in enumerate(zip(stages.hypes, inputs, strict=True), stages.first):
-        if plans and hypes.derive_settings:  # other data adds or drops no layers
-            kept = [key for key in LAYER_KEYS if key not in given_values(hypes)]
-            values = {key: getattr(plans[-1].hypes, key) for key in kept}
-            hypes = updated(hypes, values | {"derived": [*(hypes.derived or []), *kept]})
-        plan = make_plan(hypes, data, fallback, slowness)
-        for key in END_POINT_KEYS:
-            if name := getattr(plan.hypes, key):  # a later stage's network is not built yet
-                ARCHITECTURES[plan.hypes.slim_basename].end_point(name, key)
-        plans.append(replace(plan, stage=index, lengths=stages.lengths))
-    return plans
+    """Plan each of a run's stages, with `changes` to its hypes. `inputs` has the data of each."""
+    numbered = enumerate(zip(stages.hypes, inputs, strict=True), stages.first)
+    return [
+        replace(make_plan(updated(hypes, changes), data), stage=index, lengths=stages.lengths)
+        for index, (hypes, data) in numbered
+    ]
 
 
-def make_plan(
-    hypes: Hypes, inputs: Inputs, fallback: Mapping[str, Any] = {}, slowness: Slowness = lambda: 1
-) -> Plan:
-    """Choose every derived key that `hypes` leaves open, and record where the inputs are.
+def make_plan(hypes: Hypes, inputs: Inputs) -> Plan:
+    """Choose every derived key that `hypes` leave open, and record where the inputs are."""
+    train, given = inputs.splits.train, given_values(hypes)
+    counted = len(train.classes) + 1
+    if hypes.format_version is None and given.get("num_classes", counted) != counted:
+        warn(f"num_classes has no effect: with the background, the labels have {counted} classes.")
 
-    `fallback` has keys that stand in for derived ones, whose weights cannot be downloaded.
-    `slowness` is the CPU's, as `derive_settings` takes it.
-    """
-    facts: dict[str, Any] = {**inputs.paths, "format_version": FORMAT_VERSION}
+    derived = derived_keys() - given.keys() if hypes.derive_settings else set()
+    derived |= {*hypes.derived, *([] if hypes.data.classes else ["data.classes"])}
+    facts = {**inputs.paths, "format_version": FORMAT_VERSION, "derived": sorted(derived)}
     if hypes.solver.weights:
         facts["solver.weights"] = str(absolute_path(hypes.solver.weights))
-    if hypes.derived is not None:  # a resumed run of release 1.0 cannot tell
-        facts["derived"] = _derived_keys(hypes)
-    if inputs.is_demo and hypes.recipe == "tuned" and hypes.optimise_for == "accuracy":
-        backbone = implied_backbone(hypes.network) or SMALLEST_NETWORKS["slim_basename"]
-        # A first try should not wait for large downloads.
-        fallback = {**SMALLEST_NETWORKS, "slim_basename": backbone, **fallback}
-    facts |= {key: value for key, value in fallback.items() if not given_values(hypes).get(key)}
-    train = inputs.splits.train
-    counted = len(train.classes) + 1
-    if hypes.format_version is None and given_values(hypes).get("num_classes", counted) != counted:
-        warn(f"num_classes has no effect: with the background, the labels have {counted} classes.")
-    hypes, from_data = derive_settings(updated(hypes, facts), train, accelerator(), slowness)
-    hypes, from_device = choose_capacity(hypes, len(train.annotations))
-    return Plan(hypes, inputs.splits, from_data + from_device)
-
-
-def can_do_with_less(plan: Plan) -> bool:
-    """Whether `SMALLEST_NETWORKS` are in the cache, and would replace only derived choices."""
-    hypes, smallest = plan.hypes, ARCHITECTURES["resnet18"]
-    derived, weights = set(hypes.derived or []), smallest.weights
-    changed = {key for key, value in SMALLEST_NETWORKS.items() if getattr(hypes, key) != value}
-    is_ours = bool(changed) and changed <= derived and not hypes.solver.weights
-    named = {getattr(hypes, key) for key in END_POINT_KEYS if key not in derived}
-    fits = named <= {None, *smallest.end_points()}
-    return is_ours and fits and isinstance(weights, HubWeights) and weights.is_cached()
-
-
-def _derived_keys(hypes: Hypes) -> list[str]:
-    """The keys that the user leaves to training, now or in the run that gave these hypes."""
-    keys = derived_keys() - given_values(hypes).keys() if hypes.derive_settings else set()
-    if not hypes.data.classes:
-        keys.add("data.classes")
-    return sorted({*keys, *(hypes.derived or [])})
+    hypes, of_layers = choose_layers(updated(hypes, facts), accelerator())
+    hypes, of_geometry = derive_settings(hypes, train, accelerator())
+    return Plan(hypes, inputs.splits, of_layers + of_geometry)

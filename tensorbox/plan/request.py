@@ -11,8 +11,9 @@ from tensorbox.annotations import absolute_path
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import Hypes, load_hypes, updated
+from tensorbox.hypes.keys import all_values, has_length
 from tensorbox.hypes.lengths import Length, StageLengths
-from tensorbox.hypes.loading import DEFAULT_HYPES, all_values, has_length, stage_hypes
+from tensorbox.hypes.loading import DEFAULT_HYPES, read_keys, stage_hypes
 from tensorbox.plan.fine_tuning import inherited_values, still_derived
 from tensorbox.plan.inputs import Inputs, read_inputs
 from tensorbox.runs.checkpoints import (
@@ -105,11 +106,11 @@ def requested_stages(request: Request) -> Stages:
         Length.of(stage.solver) if has_length(given) else Length()
         for stage, given in zip(stages, hypes.stages, strict=True)
     ]
-    is_exact = has_length(request.overrides)
-    lengths = StageLengths(total=Length.of(hypes.solver), own=own, is_exact=is_exact)
-    # What is chosen by the length of a run, such as its network, is the same in all stages.
-    common = {**lengths.whole().as_keys, "solver.keep_step": False}
-    return Stages([updated(stage, common) for stage in stages], lengths)
+    total = Length.of(hypes.solver)
+    if not any(total) and not all(map(any, own)):
+        total = Length(minutes=hypes.solver.least_minutes)
+    lengths = StageLengths(total=total, own=own, is_exact=has_length(request.overrides))
+    return Stages([updated(stage, {"solver.keep_step": False}) for stage in stages], lengths)
 
 
 def requested_hypes(request: Request) -> Hypes:
@@ -128,8 +129,9 @@ def requested_hypes(request: Request) -> Hypes:
         inherited = inherited_values(all_values(read_run_hypes(earlier)), overrides)
         return load_hypes(inherited, overrides)
 
-    hypes = load_hypes(request.hypes or DEFAULT_HYPES, overrides)
-    if "recipe" not in hypes.model_fields_set:
+    source = request.hypes or DEFAULT_HYPES
+    hypes = load_hypes(source, overrides)
+    if "recipe" not in read_keys(source)[1] | overrides:
         steps = f", for {hypes.solver.max_iter:,} steps" if hypes.solver.max_iter else ""
         warn(
             f"the hypes name no recipe, so this trains the original's classic network{steps}. For "

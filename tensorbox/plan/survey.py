@@ -1,8 +1,6 @@
-"""What a sample of the training set shows: the sizes of its boxes and the look of its images."""
+"""What a sample of the training set shows of the sizes of its images and boxes."""
 
-from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,17 +9,9 @@ from tensorbox.annotations.dataset import Annotation, Dataset
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.groups import InputSettings
 from tensorbox.hypes.sizing import PYRAMID_STEP, network_size, pyramid_level
-from tensorbox.media.images import read_image, read_size
+from tensorbox.media.images import read_size
 
 _MOST_IMAGES = 500  # a sample of this many says enough about the boxes of any set
-_MOST_DECODED, _MOST_DECODED_PIXELS = 24, 150_000_000
-
-
-class Look(NamedTuple):
-    """Two measures of a set's images, which tell photographs from more uniform pictures."""
-
-    variety: float  # the standard deviation, between images, of the mean colour from 0 to 255
-    plainness: float  # the share of a typical image in its two commonest of 16 grey levels
 
 
 class Survey:
@@ -68,22 +58,6 @@ class Survey:
             for weights in (by_class, by_image)
         ]
         return min(found) if share < 0.5 else max(found)
-
-    def look(self) -> Look | None:
-        """Measured on a few of the images. None if none of them can be decoded."""
-        colours, shares = [], []
-        within_limit = self.image_sizes.prod(axis=1).cumsum() <= _MOST_DECODED_PIXELS
-        for annotation in self.images[: np.clip(within_limit.sum(), 2, _MOST_DECODED)]:
-            with suppress(TensorBoxError):  # the feed stops at it or skips it
-                image = read_image(annotation.path, annotation.size)
-                step = max(1, min(image.shape[:2]) // 100)
-                pixels = image[::step, ::step].reshape(-1, 3)
-                levels = np.bincount(pixels.sum(axis=1, dtype=int) // (3 * 16), minlength=16)
-                colours.append(pixels.mean(axis=0))
-                shares.append(np.sort(levels)[-2:].sum() / len(pixels))
-        if not colours:
-            return None
-        return Look(float(np.std(colours, axis=0).mean()), float(np.median(shares)))
 
 
 def _with_sizes(annotations: list[Annotation], dataset: Dataset) -> list[Annotation]:

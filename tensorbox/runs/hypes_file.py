@@ -8,7 +8,7 @@ from tensorbox.console import warn
 from tensorbox.data.holdout import HELD_OUT_FILE
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import Hypes, load_hypes, updated
-from tensorbox.hypes.loading import derived_keys, given_values
+from tensorbox.hypes.keys import derived_keys, given_values
 from tensorbox.runs.checkpoints import HYPES_FILE
 from tensorbox.runs.folder import write_text
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,8 @@ from tensorbox.runs import is_running
 from tensorbox.runs.checkpoints import HYPES_FILE
 from tensorbox.system.hardware import use_gpus
 from tensorbox.training.cluster.launch import find_task, local_workers
+
+_OFFLINE_DEMO = {"slim_ckpt": "random", "semantic_model": None}
 
 
 def train(
@@ -88,8 +89,7 @@ def carry_out(request: Request) -> Path | None:
             for_workers = request.model_copy(update={"workers": 1}).model_dump_json()
             task = stack.enter_context(local_workers(request.workers, for_workers))
 
-        from tensorbox.model.int8.speed import slowness
-        from tensorbox.plan.planning import SMALLEST_NETWORKS, can_do_with_less, make_plans
+        from tensorbox.plan.planning import make_plans
         from tensorbox.training.cluster.strategy import joined
         from tensorbox.training.runner import resume_run, start_run
 
@@ -97,22 +97,13 @@ def carry_out(request: Request) -> Path | None:
         console.say(cluster.describe())
         if request.resume:
             return resume_run(make_plans(stages, inputs), cluster, request)
-        slowest = cache(lambda: cluster.largest(slowness())[0])  # so all workers plan alike
-        plans = make_plans(stages, inputs, slowness=slowest)
         try:
-            return start_run(plans, cluster, request)
-        except DownloadError as error:
-            if cluster.largest(task.is_chief and can_do_with_less(plans[0]))[0]:
-                fallback = SMALLEST_NETWORKS
-                console.warn(f"{error} Going on, less accurately, with the cached ResNet-18 alone.")
-            elif inputs[0].is_demo:
-                fallback = {"slim_ckpt": "random"}
-                console.warn(
-                    "the weights could not be downloaded: the demo starts from random ones."
-                )
-            else:
+            return start_run(make_plans(stages, inputs), cluster, request)
+        except DownloadError:
+            if not inputs[0].is_demo:
                 raise
-        return start_run(make_plans(stages, inputs, fallback, slowest), cluster, request)
+        console.warn("the weights could not be downloaded: the demo starts from random ones.")
+        return start_run(make_plans(stages, inputs, _OFFLINE_DEMO), cluster, request)
 
 
 def _follow(request: Request, patience: float) -> Path:

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from tensorbox.errors import TensorBoxError
+from tensorbox.feed.grids import Grid
 from tensorbox.hypes import load_hypes
-from tensorbox.hypes.loading import all_values, shipped_hypes
+from tensorbox.hypes.keys import all_values
+from tensorbox.hypes.loading import shipped_hypes
 from tensorbox.model import classic
 from tensorbox.model.backbones import ARCHITECTURES
 
@@ -23,6 +25,8 @@ def test_all_twenty_load_silently_and_keep_every_value(shared, capsys):
         written, hypes = json.loads(path.read_text()), load_hypes(path)
         loaded = hypes.model_dump()
         for key, value in (written.pop("arch", {}) | written).items():
+            if key.startswith("grid_"):
+                continue  # it follows from the image's size
             assert loaded[key] == (loaded[key] | value if isinstance(value, dict) else value), key
         assert (hypes.recipe, hypes.exp_name) == ("classic", path.stem)
         top = written.get("slim_top_lname", "Mixed_5b")
@@ -66,8 +70,7 @@ def test_a_stale_grid_size_is_computed_again(capsys):
     hypes = load_hypes(
         {"image_width": 320, "image_height": 256, "grid_width": 20, "grid_height": 15}
     )
-    assert (hypes.grid_width, hypes.grid_height) == (10, 8)
-    assert "grid_width has no effect: it is always image_width over" in capsys.readouterr().err
+    assert Grid.of(hypes, (hypes.image_width, hypes.image_height)).shapes == [(32, 10, 8)]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 import tensorbox
-from tensorbox.hypes.loading import all_values, load_hypes, parse_assignments
+from tensorbox.hypes.keys import all_values
+from tensorbox.hypes.loading import load_hypes, parse_assignments
 
 ROOT = Path(__file__).parents[2]
 PAGES = {

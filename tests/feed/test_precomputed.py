@@ -31,7 +31,7 @@ def test_tokens_land_where_the_crop_put_their_pixels(seed):
     pixels = np.uint8(np.dstack([*np.indices((200, 240)), np.zeros((200, 240))]))
     tokens = np.dstack((np.indices((10, 8)) + 0.5) * np.reshape([20, 30], (2, 1, 1)) - 0.5)
     view = View(pixels, np.zeros((0, 4)), np.zeros(0, int), np.zeros(0, bool))
-    jitter = Jitter(scale=[0.6, 1.5], aspect=1.3, shift=None, flip=True)
+    jitter = Jitter(scale=[0.6, 1.5], aspect=1.3, flip=True, colour=0, light=0, rough=0)
     crop = jittered(view, (96, 64), jitter, np.zeros(0), np.random.default_rng(seed))
 
     frame = tf.constant(crop.frame[None] / 16, tf.float32)

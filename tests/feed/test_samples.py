@@ -14,7 +14,7 @@ from PIL import Image
 from tensorbox.annotations import Annotation, Dataset
 from tensorbox.errors import TensorBoxError
 from tensorbox.feed.grids import IGNORED, Grid
-from tensorbox.feed.jitter import View, jittered
+from tensorbox.feed.jitter import View, jittered, steady
 from tensorbox.feed.precomputed import Precomputer, TokenCache
 from tensorbox.feed.producers import choose_producers
 from tensorbox.feed.queues import Feed
@@ -25,6 +25,7 @@ from tensorbox.inference.stitching import stitch
 from tensorbox.system.runtime import tf
 
 KEYS = {"image_width": 96, "image_height": 80, "region_size": 8, "rnn_len": 2, "focus_size": 1}
+STILL = steady(Jitter(shift=0))
 BOXES = np.array([[20.0, 30, 60, 70], [90, 20, 120, 90]])  # a red one and a blue one
 
 
@@ -49,9 +50,10 @@ def encode(grid, boxes, labels=None, ignore=None):
 @pytest.mark.parametrize("keep_shape", [True, False])
 def test_boxes_survive_jitter_grids_and_stitching_to_within_a_pixel(dataset, keep_shape):
     jitter = {"jitter.flip": True, "jitter.colour": 0, "jitter.scale": [0.6, 1.4]}
+    jitter |= {"jitter.light": 0, "jitter.rough": 0}
     hypes = load_hypes("lstm", KEYS | jitter | {"image_scale": 0.8, "keep_shape": keep_shape})
     samples, checked = Samples(dataset, hypes.sampling, "train"), 0
-    rule = Stitch(tau=0.5, average=True, max_boxes=10)
+    rule = Stitch(tau=0.5, votes=1, max_boxes=10)
     stitched = tf.function(lambda b, s: stitch(b, s, rule), autograph=False)
     for number in range(40):
         image, confidences, cell_boxes, _ = samples[number]
@@ -191,7 +193,7 @@ def test_colour_jitter_varies_the_pixels_within_its_strength_and_leaves_the_boxe
     """The left half is mid-grey, which only brightness and tint change. The right is coloured."""
     image = np.repeat(np.uint8([[[128] * 3] * 4 + [[150, 110, 90]] * 4]), 8, axis=0)
     view = View(image, np.array([[1.0, 1, 5, 5]]), np.array([0]), np.array([False]))
-    jitter = Jitter(scale=[1, 1], shift=0, mirror=False, colour=0.3)
+    jitter = STILL.model_copy(update={"colour": 0.3})
     seen = [
         jittered(view, (8, 8), jitter, np.ones(1), np.random.default_rng(n)) for n in range(400)
     ]
@@ -204,13 +206,28 @@ def test_colour_jitter_varies_the_pixels_within_its_strength_and_leaves_the_boxe
     assert 0.49 - 0.04 < chroma.min() < 0.65 and 1.45 < chroma.max() < 1.69 + 0.04
 
 
+def test_light_reaches_dusk_and_roughness_blurs_edges_in_their_shares_of_the_crops():
+    image = np.repeat(np.uint8([[[40] * 3] * 16 + [[200] * 3] * 16]), 32, axis=0)
+    view = View(image, np.zeros((0, 4)), np.zeros(0, int), np.zeros(0, bool))
+
+    def changed(**keys):
+        jitter, seeds = STILL.model_copy(update=keys), map(np.random.default_rng, range(400))
+        crops = [jittered(view, (32, 32), jitter, np.zeros(0), each).image for each in seeds]
+        return np.array([crop.mean(axis=(0, 2)) for crop in crops if (crop != image).any()])
+
+    lit, rough = changed(light=0.3), changed(rough=0.25)
+    assert (len(lit), len(rough)) == pytest.approx((120, 100), abs=25)
+    assert lit[:, 24].min() < 100 and lit[:, 24].max() > 230 and (lit[:, 8] < lit[:, 24]).all()
+    assert rough[:, 24].mean() == pytest.approx(200, abs=2) and rough[:, 16].min() < 150
+
+
 def test_colour_jitter_varies_brightness_contrast_and_saturation_within_its_strength():
     image = np.zeros((8, 24, 3), np.uint8)
     image[:, :8], image[:, 8:16], image[:, 16:] = 128, 64, (148, 118, 128)
     view = View(image, np.array([[2.0, 2, 6, 6]]), np.array([0]), np.zeros(1, bool))
 
     def varied(colour, seed):
-        jitter = Jitter(scale=[1, 1], shift=0, mirror=False, colour=colour)
+        jitter = STILL.model_copy(update={"colour": colour})
         return jittered(view, (24, 8), jitter, np.ones(1), np.random.default_rng(seed))
 
     np.testing.assert_array_equal(varied(0, seed=0).image, image)

@@ -4,7 +4,8 @@ import pytest
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes, updated
-from tensorbox.hypes.loading import describe_keys, parse_assignments, shipped_hypes
+from tensorbox.hypes.keys import describe_keys
+from tensorbox.hypes.loading import parse_assignments, shipped_hypes
 from tensorbox.hypes.sizing import network_size
 
 
@@ -35,10 +36,26 @@ def test_a_dump_loads_back_unchanged(tmp_path):
     assert load_hypes(write(tmp_path, hypes.model_dump())).model_dump() == hypes.model_dump()
 
 
-def test_the_grid_follows_the_image_size_whatever_the_file_says(tmp_path):
-    hypes = load_hypes(write(tmp_path, {"image_width": 330, "grid_width": 20}))
-    assert (hypes.grid_width, hypes.grid_height) == (11, 15)
-    assert updated(hypes, {"region_size": 16}).grid_width == 21
+def test_the_tuned_recipe_alone_is_the_default_network():
+    bare, default = load_hypes({"recipe": "tuned"}), load_hypes("lstm_rezoom")
+    assert bare.network == default.network and bare.use_lstm and bare.use_rezoom
+    assert (bare.slim_basename, bare.semantic_model) == ("resnet50", "dinov2_small")
+
+
+def test_a_random_backbone_needs_no_download_unless_one_is_asked_for():
+    random = load_hypes("lstm_rezoom", {"slim_ckpt": "random"})
+    assert random.semantic_model is None
+    assert updated(random, {"semantic_model": "dinov2_small"}).semantic_model
+
+
+def test_a_stored_run_keeps_its_meaning_and_loses_the_retired_keys():
+    old = {"recipe": "tuned", "derive_settings": True, "optimise_for": "speed", "grid_width": 9}
+    hypes = load_hypes(old | {"format_version": 1})
+    assert (hypes.semantic_model, hypes.jitter.light, hypes.solver.least_steps) == (None, 0, 0)
+    assert {"image_scale", "data.classes"} < set(hypes.derived)
+    assert load_hypes(old | {"format_version": 2, "derived": []}).derived == []
+    with pytest.raises(TensorBoxError, match="unknown key 'optimise_for'"):
+        load_hypes(old)
 
 
 @pytest.mark.parametrize(
@@ -73,8 +90,7 @@ def test_assignments_are_json_or_text():
         ({"batch_size": 1.5}, "'batch_size' is 1.5.*integer"),
         ({"batch_size": True}, "'batch_size' is true.*integer"),
         ({"solver": {"head_weights": [1, "a"]}}, "'solver.head_weights'"),
-        ({"rnn_len": 3}, "Set rnn_len to 1, or use_lstm to true"),
-        ({"solver": {"max_minutes": None}}, "no end"),
+        ({"rnn_len": 3, "use_lstm": False}, "Set rnn_len to 1, or use_lstm to true"),
         ({"format_version": 99, "key_of_the_future": 1}, "Upgrade TensorBox"),
         ('{"recipe": "tuned",\n}', "line 2, column 1"),
         ("[]", "a JSON object"),
@@ -118,7 +134,6 @@ def test_setting_a_key_of_the_other_recipe_earns_a_warning(capsys):
         ({"use_rezoom": False, "reregress": True}, "reregress has no effect: use_rezoom is false"),
         ({"keep_shape": False, "image_scale": 2}, "image_scale has no effect: keep_shape is false"),
         ({"solver.use_jitter": False, "jitter.flip": True}, "flip has no effect: solver.use_jit"),
-        ({"grid_height": 15}, "grid_height has no effect: it is always image_height over"),
     ],
 )
 def test_a_key_without_effect_earns_a_warning_but_not_in_a_runs_own_file(keys, reason, capsys):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from tensorbox.annotations import Annotation, Dataset
 from tensorbox.feed.grids import Grid
 from tensorbox.hypes import load_hypes
-from tensorbox.hypes.loading import derived_keys, given_values
+from tensorbox.hypes.keys import derived_keys, given_values
 from tensorbox.hypes.sizing import network_size, pyramid_level
 from tensorbox.plan.derive import derive_settings
 
@@ -76,11 +77,14 @@ def test_crowding_lengthens_the_lstm():
     assert sparse.rnn_len == 2 < dense.rnn_len
 
 
-def test_objects_at_many_distances_get_a_wider_zoom_and_more_pixels():
-    alike, _ = derive_settings(load_hypes("lstm"), scenes((1000, 50, 5)))
-    varied, _ = derive_settings(load_hypes("lstm"), scenes((1000, 50, 5), (1000, 200, 5)))
-    assert (alike.jitter.scale, varied.jitter.scale) == ([0.8, 1.25], [0.55, 1.25])
-    assert varied.image_scale / alike.image_scale == pytest.approx((0.8 / 0.55) ** 0.5, abs=0.06)
+def test_a_set_whose_patches_cannot_all_be_kept_repeats_its_images():
+    def repeats(copies, **keys):
+        dataset = scenes((400, 50, 3))
+        dataset = replace(dataset, annotations=dataset.annotations * copies)
+        return derive_settings(load_hypes("lstm_rezoom", keys), dataset)[0].data.repeats
+
+    assert (repeats(1), repeats(200), repeats(1, **{"data.cache_mb": 1})) == (1, 8, 8)
+    assert repeats(200, **{"solver.max_epochs": 3}) == 3  # or some would go unseen
 
 
 def test_rare_classes_count_more_up_to_a_limit():
@@ -103,18 +107,9 @@ def test_the_keys_that_are_chosen_are_those_documented_as_derived():
     before = load_hypes("lstm")
     after, lines = derive_settings(before, scenes((400, 50, 3)))
     chosen = given_values(after).keys() - given_values(before).keys()
-    assert chosen - {"data.classes", "data.image_size"} == derived_keys() - {
-        "freeze_through",
-        "slim_basename",
-        "rezoom_context",
-        "slim_top_lname",
-        "solver.class_weights",
-        "stitch.across_classes",
-        "semantic_model",
-        "semantic_grid",
-        "data.repeats",
-        "solver.frozen_int8",
-    }
+    assert (
+        {"image_scale", "rnn_len"} < chosen - {"data.classes", "data.image_size"} < derived_keys()
+    )
     assert len(lines) == len(chosen) - 2
 
 

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tensorbox.data.splits import load_splits
+from tensorbox.errors import TensorBoxError
 from tensorbox.plan.inputs import read_inputs
 from tensorbox.plan.planning import make_plan, make_plans
 from tensorbox.plan.request import Request, requested_hypes, requested_stages
@@ -87,18 +88,13 @@ def test_fine_tuning_takes_the_new_labels_classes_where_none_were_listed(tmp_pat
     assert sorted(read_run_hypes(second).data.classes) == ["dog", "fish"]
 
 
-def test_an_end_point_that_only_a_later_stage_names_decides_the_backbone_of_all(tmp_path):
+def test_a_wrong_end_point_in_a_later_stage_is_refused_before_the_first(tmp_path):
     labels = write_labels(tmp_path / "data", 20, ["cat"])
-
-    def backbones(second):
-        keys = {"stages": [{}, second]}
-        stages = requested_stages(
-            Request.of(keys, hypes="lstm_rezoom", resume=None, logdir="runs", train_boxes=labels)
-        )
-        return [plan.hypes.slim_basename for plan in make_plans(stages, stages.read_inputs(False))]
-
-    assert backbones({}) == ["resnet50"] * 2
-    assert backbones({"freeze_through": "layer3.1"}) == ["resnet18"] * 2
+    keys = {"stages": [{}, {"freeze_through": "layer3.9"}]}
+    request = Request.of(keys, hypes="lstm", resume=None, logdir="runs", train_boxes=labels)
+    stages = requested_stages(request)
+    with pytest.raises(TensorBoxError, match=r"'freeze_through' is 'layer3\.9'"):
+        make_plans(stages, stages.read_inputs(False))
 
 
 def test_hypes_without_a_recipe_say_what_they_start(tmp_path, capsys):
@@ -118,7 +114,6 @@ def test_hypes_without_a_recipe_say_what_they_start(tmp_path, capsys):
         {"save_dir": "here"},
         {"data.image_size": [9, 9]},
         {"solver.learning_rate_step": 9},
-        {"grid_width": 9},
     ],
 )
 def test_a_key_that_will_not_be_read_says_so(keys, tmp_path, capsys):

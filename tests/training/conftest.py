@@ -11,6 +11,7 @@ import tensorbox
 
 TINY = {
     "recipe": "tuned",
+    "slim_basename": "resnet18",
     "use_lstm": True,
     "use_rezoom": True,
     "slim_ckpt": "random",

@@ -10,8 +10,7 @@ import tensorbox
 from tensorbox.cli import main
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.hypes import load_hypes
-from tensorbox.hypes.loading import all_values
-from tensorbox.model.backbones import ARCHITECTURES
+from tensorbox.hypes.keys import all_values
 from tensorbox.model.pretrained import hub
 from tensorbox.runs import find_checkpoint, list_checkpoints
 from tensorbox.system.runtime import tf
@@ -104,25 +103,12 @@ def test_the_demo_runs_offline_and_says_so(tiny, tmp_path, monkeypatch, capsys):
     )
 
 
-@pytest.mark.slow
-def test_without_a_connection_the_cached_resnet_18_stands_in_for_a_derived_backbone(
-    tiny, tmp_path, monkeypatch, capsys
-):
-    try:
-        cached = ARCHITECTURES["resnet18"].weights.fetch()
-    except DownloadError as error:
-        pytest.skip(str(error))
-    monkeypatch.setattr(hub, "_cached", lambda source: cached if "18" in source.name else None)
+def test_without_a_connection_no_other_network_stands_in(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
-    monkeypatch.setattr("tensorbox.plan.layers.BRIEF_MINUTES", 0)
-    given = {"train_boxes": tiny.boxes, "test_boxes": tiny.boxes, "logdir": tmp_path, "max_iter": 1}
-
-    with pytest.raises(DownloadError, match="slim_basename=resnet50 --set slim_ckpt=FILE"):
-        tensorbox.train(overrides={"slim_basename": "resnet50"}, **given)
-    run = tensorbox.train(**given)
-    assert "with the cached ResNet-18 alone" in capsys.readouterr().err
-    assert load_hypes(run / "hypes.json").slim_basename == "resnet18"
+    with pytest.raises(DownloadError, match=r"detr-resnet-50.*--set slim_ckpt=FILE"):
+        tensorbox.train(train_boxes=tiny.boxes, test_boxes=tiny.boxes, logdir=tmp_path / "runs")
+    assert not (tmp_path / "runs").exists()
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,7 @@ class Architecture:
     pixels: Pixels  # what its pretrained weights expect
     stages: Callable[[Scope, bool], Iterator[Stage]]  # given a scope, and whether to fold norms
     weights: WeightSource
+    usual_top: str | None = None  # the tuned recipe stops here, or else after stride 16
     is_thin: bool = False  # so cheap that all of it can run, and learn, in a short run on a CPU
 
     def end_points(self) -> dict[str, Stage]:

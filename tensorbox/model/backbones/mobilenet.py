@@ -83,4 +83,6 @@ _WEIGHTS = HubWeights(
     cure="add --set slim_basename=mobilenetv4 --set slim_ckpt=FILE, or do without it, less "
     "accurately, with --set slim_ckpt=random",
 )
-ARCHITECTURES = [Architecture("mobilenetv4", IMAGENET, _stages, _WEIGHTS, is_thin=True)]
+ARCHITECTURES = [
+    Architecture("mobilenetv4", IMAGENET, _stages, _WEIGHTS, "blocks.3.5", is_thin=True)
+]

@@ -93,5 +93,7 @@ _WEIGHTS_50 = HubWeights(
 )
 ARCHITECTURES = [
     Architecture("resnet18", IMAGENET, partial(_stages, [2, 2, 2, 2], False), _WEIGHTS_18),
-    Architecture("resnet50", IMAGENET, partial(_stages, [3, 4, 6, 3], True), _WEIGHTS_50),
+    Architecture(
+        "resnet50", IMAGENET, partial(_stages, [3, 4, 6, 3], True), _WEIGHTS_50, "layer3.2"
+    ),
 ]
