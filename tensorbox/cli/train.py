@@ -32,7 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max_minutes", metavar="M", type=float, help="wall time of the whole command")
     add("--gpu", metavar="N[,N...]", help="the GPUs to use")
     add("--tpu", metavar="NAME", help="a TPU: local, its name, or grpc://HOST:PORT")
-    add("--workers", metavar="N", type=int, default=1, help="worker processes on this machine (1)")
+    add(
+        "--workers",
+        metavar="N",
+        type=int,
+        default=1,
+        help="replicas of the network on this machine (1)",
+    )
     add("--profile", action="store_true", help="trace a few steps and print where the time goes")
     add(
         "--set",

@@ -30,13 +30,17 @@ def confusions(survey: Survey) -> dict[tuple[int, int], float]:
     similarity = np.maximum(plain @ plain.T, plain @ mirrored.T)
     np.fill_diagonal(similarity, -1)
 
-    classes = np.unique(labels).tolist()
-    nearest = {label: similarity[:, labels == label].max(axis=1) for label in classes}
+    examples = {label: np.flatnonzero(labels == label) for label in np.unique(labels).tolist()}
 
-    def mistaken(own: int, other: int) -> float:
-        return float((nearest[other] >= nearest[own] - _MARGIN)[labels == own].mean())
+    def mistaken(own: np.ndarray, other: np.ndarray) -> float:
+        equal = min(len(own), len(other))  # or the commoner class would win by its numbers
+        right, wrong = (similarity[own][:, each[:equal]].max(axis=1) for each in (own, other))
+        return float((wrong >= right - _MARGIN).mean())
 
-    return {(a, b): (mistaken(a, b) + mistaken(b, a)) / 2 for a, b in combinations(classes, 2)}
+    return {
+        (a, b): (mistaken(examples[a], examples[b]) + mistaken(examples[b], examples[a])) / 2
+        for a, b in combinations(examples, 2)
+    }
 
 
 def _thumbnails(survey: Survey) -> tuple[np.ndarray, np.ndarray]:

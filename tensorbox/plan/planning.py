@@ -49,9 +49,9 @@ class Plan:
         steps, epochs, minutes = Length.of(self.hypes.solver)
         ends = [steps and f"at step {steps}", epochs and f"after {epochs:.3g} epochs"]
         ends.append(minutes and f"{minutes:.1f} minutes into the run")
-        title = f"Stage {self.stage + 1} of {self.stages} ends "
+        when = " or ".join(str(end) for end in ends if end) or "after its share of the run"
         new = [line for line in self.choices if previous and line not in previous.choices]
-        return "\n".join([f"{title}{' or '.join(str(end) for end in ends if end)}.", *new])
+        return "\n".join([f"Stage {self.stage + 1} of {self.stages} ends {when}.", *new])
 
     def begun(self, position: Position) -> Self:
         """Give a stage its share of the run's length, by where `position` says that it began."""

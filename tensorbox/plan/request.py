@@ -106,11 +106,14 @@ def requested_stages(request: Request) -> Stages:
         Length.of(stage.solver) if has_length(given) else Length()
         for stage, given in zip(stages, hypes.stages, strict=True)
     ]
-    total = Length.of(hypes.solver)
-    if not any(total) and not all(map(any, own)):
-        total = Length(minutes=hypes.solver.least_minutes)
-    lengths = StageLengths(total=total, own=own, is_exact=has_length(request.overrides))
-    return Stages([updated(stage, {"solver.keep_step": False}) for stage in stages], lengths)
+    is_exact, solver = has_length(request.overrides), hypes.solver
+    common = {
+        "solver.keep_step": False,
+        "solver.least_steps": solver.least_steps // len(stages),
+        "solver.least_minutes": solver.least_minutes / len(stages),
+    }
+    lengths = StageLengths(total=Length.of(solver), own=own, is_exact=is_exact)
+    return Stages([updated(stage, common) for stage in stages], lengths)
 
 
 def requested_hypes(request: Request) -> Hypes:

@@ -12,7 +12,7 @@ from tensorbox.plan.request import Request, requested_stages
 from tensorbox.runs import is_running
 from tensorbox.runs.checkpoints import HYPES_FILE
 from tensorbox.system.hardware import use_gpus
-from tensorbox.training.cluster.launch import find_task, local_workers
+from tensorbox.training.cluster.launch import find_task
 
 _OFFLINE_DEMO = {"slim_ckpt": "random", "semantic_model": None}
 
@@ -85,15 +85,12 @@ def carry_out(request: Request) -> Path | None:
         if not task.is_chief:
             stack.enter_context(console.muted())
         inputs = stages.read_inputs(is_resumed=bool(request.resume))
-        if request.workers > 1:
-            for_workers = request.model_copy(update={"workers": 1}).model_dump_json()
-            task = stack.enter_context(local_workers(request.workers, for_workers))
 
         from tensorbox.plan.planning import make_plans
-        from tensorbox.training.cluster.strategy import joined
+        from tensorbox.training.cluster.joining import joined
         from tensorbox.training.runner import resume_run, start_run
 
-        cluster = stack.enter_context(joined(task, solver, request.tpu))
+        cluster = stack.enter_context(joined(task, solver, request.tpu, request.workers))
         console.say(cluster.describe())
         if request.resume:
             return resume_run(make_plans(stages, inputs), cluster, request)

@@ -175,6 +175,9 @@ def _say_result(loop: Loop, recorder: Recorder, splits: Splits) -> None:
         f"\nTraining {end.ended} at step {end.step}, after {loop.clock.seconds:.0f} s. "
         f"The steps waited {loop.pace.waiting_share:.1%} of their time for data."
     )
+    if end.step < (needed := loop.solver.least_steps):
+        whole = command_line("tensorbox", "train", "--resume", run, "--max_iter", needed)
+        say(f"That is short of the {needed:,} steps that this network needs. For the rest: {whole}")
     minutes, steps = loop.solver.max_minutes, max(2 * end.step, 1000)
     longer = ["--max_minutes", f"{2 * minutes:g}"] if minutes else ["--max_iter", str(steps)]
     extend = command_line("tensorbox", "train", "--resume", run, *longer)

@@ -30,7 +30,7 @@ def ends(stages, in_file=None, overrides=None):
         ([{ITER: 10}, {EPOCHS: 2}], {}, {}, [(10, None, None), (None, 2, None)]),
         ([{"solver": {"max_iter": 1e3}}], {}, {}, [(1000, None, None)]),
         # Stages without one share what the others leave.
-        ([{}, {}], {}, {}, [(None, None, 2.5), (None, None, 5)]),
+        ([{}, {}], {MINUTES: 5}, {}, [(None, None, 2.5), (None, None, 5)]),
         (
             [{ITER: 80}, {}, {}],
             {ITER: 100},
@@ -78,3 +78,9 @@ def test_each_stage_changes_the_runs_settings_and_not_those_of_the_stage_before(
 def test_a_bad_stage_is_named(stages, message):
     with pytest.raises(TensorBoxError, match=message):
         requested(stages)
+
+
+def test_stages_of_a_run_with_no_length_share_its_least_steps_and_minutes():
+    assert ends([{}, {}]) == [(None, None, None)] * 2
+    solvers = [each.solver for each in requested([{}, {}], {"solver.least_steps": 900}).hypes]
+    assert [(each.least_steps, each.least_minutes) for each in solvers] == [(450, 2.5)] * 2
