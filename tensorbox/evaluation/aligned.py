@@ -39,6 +39,13 @@ class Boxes:
         """The boxes that a mask or an array of indices picks."""
         return Boxes(self.boxes[which], self.labels[which], self.scores[which], self.images[which])
 
+    def counts(self, image_count: int, class_count: int) -> np.ndarray:
+        """The number of boxes [images, classes]."""
+        cells = self.images * class_count + self.labels
+        return np.bincount(cells, minlength=image_count * class_count).reshape(
+            image_count, class_count
+        )
+
     def spans(self, image_count: int) -> list[slice]:
         """The rows that hold each image's boxes."""
         edges = np.searchsorted(self.images, np.arange(image_count + 1)).tolist()

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorbox.annotations import Dataset
+from tensorbox.annotations import Annotation, Dataset
 from tensorbox.console import is_terminal, progress_bar, say
+from tensorbox.inference import Detections
 from tensorbox.inference.detector import Detector, read_for
 
 _IMAGES_PER_LINE = 25  # in a log, where there is no progress bar
@@ -25,12 +26,19 @@ def detect(detector: Detector, truth: Dataset, tile: bool, quiet: bool = False) 
         closing(detector.stream(images, min_conf=0, tile=tile)) as results,
     ):
         for done, (image, found) in enumerate(zip(truth.annotations, results, strict=True), 1):
-            boxes, scores = found.boxes.astype(np.float64).round(3), found.scores.astype(np.float64)
-            ignore = np.zeros(len(boxes), bool)
-            predicted.append(
-                replace(image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores)
-            )
+            predicted.append(_annotated(image, found))
             advance(done)
             if done % _IMAGES_PER_LINE == 0 and not quiet and not is_terminal():
                 say(f"Image {done:,} of {len(truth.annotations):,}")
     return Dataset(tuple(predicted), truth.classes, detector.source.absolute())
+
+
+def detect_one(detector: Detector, image: Annotation) -> Annotation:
+    """What `detect` gives for one labelled image."""
+    return _annotated(image, detector(read_for(detector, image.path, image.size), min_conf=0))
+
+
+def _annotated(image: Annotation, found: Detections) -> Annotation:
+    boxes, scores = found.boxes.astype(np.float64).round(3), found.scores.astype(np.float64)
+    ignore = np.zeros(len(boxes), bool)
+    return replace(image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores)

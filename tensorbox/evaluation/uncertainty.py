@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import stdtrit
 
 from tensorbox.annotations import Dataset
+from tensorbox.boxes import ious
 from tensorbox.console import count
 from tensorbox.data.identity import identify
 from tensorbox.data.similarity import Similarity
@@ -16,12 +18,9 @@ Interval = tuple[float, float]
 RESAMPLES = 200  # enough to know a standard error to a twentieth
 FEW_IMAGES, FEW_OBJECTS, FEW_OF_A_CLASS = 30, 100, 10
 
-_NOISE_OF_ONE_IMAGE = 0.05  # a standard deviation measures about 0.03; see docs/benchmarks.md
 _FEWEST_BLOCKS = 3
 _BLOCKS_OF_A_VIDEO = 10  # a test set that is one video is resampled in this many stretches
-# Student's t for 95%, by the degrees of freedom.
-_T_95 = {2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 7: 2.365, 10: 2.228, 15: 2.131, 30: 2.042}
-_T_95 |= {60: 2.0, 200: 1.972}
+_SAME_PLACE, _MOST_COMPARED = 0.7, 2000  # an IoU, and the boxes of an image
 
 
 @dataclass(frozen=True)
@@ -53,20 +52,31 @@ class Bootstrap:
             return None
         # A bootstrap of n values has (n - 1) / n of the true variance.
         error = np.nanstd(resampled, ddof=1) * math.sqrt(blocks / (blocks - 1))
-        return float(error * np.interp(blocks - 1, list(_T_95), list(_T_95.values())))
+        return float(error * stdtrit(blocks - 1, 0.975))
 
-    def interval(self, ap: float, resampled: np.ndarray, images: np.ndarray) -> Interval | None:
-        """The 95% interval around `ap`, within 0 to 1. The arguments are those of `margin`."""
+    def interval(
+        self, value: float, resampled: np.ndarray, images: np.ndarray, limits: Interval = (0, 1)
+    ) -> Interval | None:
+        """The 95% interval around `value`, within `limits`. The rest is as for `margin`."""
         margin = self.margin(resampled, images)
-        return None if margin is None else (max(ap - margin, 0.0), min(ap + margin, 1.0))
+        if margin is None:
+            return None
+        return float(max(value - margin, limits[0])), float(min(value + margin, limits[1]))
 
 
-def difference_noise(images: int, drawn_from: float = math.inf) -> float:
-    """A rule of thumb for how far luck moves the AP of one checkpoint against another of its run.
+def repetition(truth: Dataset) -> float:
+    """How many times the images show each object, on average: 1 for unrelated photographs.
 
-    Both are scored on the same `images`, a sample of a test set of `drawn_from` images.
+    In frames of a video, an object is new evidence only once it has moved from its place.
     """
-    return _NOISE_OF_ONE_IMAGE * math.sqrt(1 / images - 1 / drawn_from)
+    places, new, total = np.zeros((0, 4)), 0, 0
+    for image in sorted(truth.annotations, key=lambda each: (each.path, each.frame or 0)):
+        boxes = image.boxes[~image.ignore][:_MOST_COMPARED]
+        is_same = ious(boxes, places) > _SAME_PLACE  # [boxes, places]
+        moved = boxes[~is_same.any(axis=1)]
+        places = np.r_[places[is_same.any(axis=0)], moved]
+        new, total = new + len(moved), total + len(boxes)
+    return max(total, 1) / max(new, 1)
 
 
 def cautions(truth: Dataset, bootstrap: Bootstrap) -> list[str]:
@@ -100,3 +110,18 @@ def cautions(truth: Dataset, bootstrap: Bootstrap) -> list[str]:
 def interval_text(interval: Interval | None) -> str:
     """'0.412 to 0.468', or a dash where the images are too few for an interval."""
     return "-" if interval is None else f"{interval[0]:.3f} to {interval[1]:.3f}"
+
+
+def bias_text(bias: float, interval: Interval | None = None) -> str:
+    """'-3% (-8% to +2%)', or the first figure alone."""
+    return _shares_text("+z.0%", bias, interval)
+
+
+def error_text(error: float, interval: Interval | None = None) -> str:
+    """'12% (9% to 15%)', or the first figure alone."""
+    return _shares_text(".0%", error, interval)
+
+
+def _shares_text(form: str, value: float, interval: Interval | None) -> str:
+    ends = f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
+    return f"{value:{form}}{ends}"

@@ -42,7 +42,7 @@ class Stability(BaseModel):
 
 
 class FinalScore(BaseModel):
-    """The score of a run's best checkpoint, on as many test images as its budget allowed."""
+    """The closing score of a run's best checkpoint."""
 
     images: int
     ap50: float
@@ -50,21 +50,26 @@ class FinalScore(BaseModel):
     ap_interval: tuple[float, float] | None
     class_ap50s: dict[str, float]
     cautions: list[str]  # sentences on why the test set says little
+    # Releases before 3.0 stored none of the rest.
+    threshold: float = 0
+    thresholds: dict[str, float] = {}
+    count_bias: float = 0  # at those thresholds, as a share of the objects
+    count_bias_interval: tuple[float, float] | None = None
+    count_error: float = 0
+    count_error_interval: tuple[float, float] | None = None
 
 
 class Validations(BaseModel):
     """What the validations so far have found. `Selector` owns it."""
 
     fingerprint: str = ""  # of the test set and the way it is scored; release 1.0 has none
-    validation_is_planned: bool = False  # the next two fit the run's length
     validation_images: int = 0
-    validates_by_halves: bool = False  # and not by quarters, because time is short
     curve: list[tuple[int, float]] = []  # the step and AP of each validation on those images
     best_step: int | None = None
-    best_ap: float | None = None  # None until that step has been scored on this test set
+    best_ap: float | None = None  # None if that step was scored on other images
     best_ap50: float | None = None
     stale_validations: int = 0  # since AP last rose
-    threshold: float = 0.2  # the lowest score that is counted; before a validation, the original's
+    threshold: float = 0.2  # the lowest score that is counted; 0.2 is the original's
     thresholds: dict[str, float] = {}  # the same by class name. Classes not in it use `threshold`
     final: FinalScore | None = None  # once the run has ended
 

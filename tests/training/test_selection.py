@@ -1,6 +1,5 @@
 """Validation, the final score and the advice, with a made-up network and a made-up clock."""
 
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,19 +9,17 @@ import pytest
 
 from tensorbox.annotations import Annotation, Dataset
 from tensorbox.data.subsets import stratified_order
-from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
-from tensorbox.runs.state import FinalScore, Position, State, Validations
+from tensorbox.runs.state import FinalScore, Validations
 from tensorbox.training.monitoring import selection
 from tensorbox.training.monitoring.advice import class_advice, closing_lines, length_advice
-from tensorbox.training.solver.clock import with_length
 
 
-def labelled(labels, classes="abcdefgh"):
-    """An image for each list of labels. Its boxes are 100 px wide."""
+def labelled(labels, classes="abcdefgh", stride=60):
+    """An image for each list of labels. Its boxes are 100 px wide, and move by `stride`."""
     images = []
     for n, each in enumerate(labels):
-        boxes = [[200 * k + n, 0, 200 * k + n + 100, 100] for k in range(len(each))]
+        boxes = np.add.outer(200 * np.arange(len(each)) + stride * n, [0, 0, 100, 100])
         images.append(
             Annotation(
                 Path(f"/nowhere/{n}/a.png"), np.reshape(boxes, (-1, 4)).astype(float),
@@ -33,124 +30,120 @@ def labelled(labels, classes="abcdefgh"):
 
 
 class Run:
-    """At each step its network finds the objects of a share of the images, in 150 ms each."""
+    """At each step its network finds the objects of a share of the images, in `pace` seconds each.
 
-    def __init__(self, monkeypatch, images, keys, record=None, shares=None):
-        self.hypes = load_hypes({"recipe": "tuned"}, keys | {"data.image_size": [640, 480]})
-        self.seconds, self.shares, self.step = 0.0, shares or {}, 0
+    The engine of the final score takes 0.1 s an image.
+    """
+
+    def __init__(self, monkeypatch, images, keys, record=None, pace=0.15, test=None):
+        self.seconds, self.pace, self.share = 0.0, pace, 0
         monkeypatch.setattr(selection, "time", SimpleNamespace(perf_counter=lambda: self.seconds))
         self.record = record or Validations()
-        test = labelled([[0]] * images)
-        self.selector = selection.Selector(
-            test, self.predict, self.weights, self.hypes.validation, self.record
-        )
-
-    @contextmanager
-    def weights(self, step):
-        if step is not None and step not in self.shares:
-            raise TensorBoxError("It is damaged.")
-        self.share = self.shares[step or self.step]
-        yield
+        settings = load_hypes({"recipe": "tuned"}, keys).validation
+        test = test or labelled([[0]] * images)
+        self.selector = selection.Selector(test, self.predict, settings, self.record)
 
     def predict(self, image):
-        self.seconds += 0.15
+        self.seconds += self.pace
         is_found = int(image.path.parent.name) * 0.37 % 1 < self.share
-        return replace(image, boxes=image.boxes + (0 if is_found else 90), scores=np.r_[is_found])
+        boxes = image.boxes + (0 if is_found else 90)
+        return replace(image, boxes=boxes, scores=np.full(len(boxes), 0.9 if is_found else 0.1))
 
-    def go(self, shares, seconds_left=lambda: 1):
-        """Validate at each quarter, and finish. Returns the steps that were validated."""
-        self.shares |= shares
-        budget, validated = 60 * (self.hypes.solver.max_minutes or 0), []
-        for self.step in shares:
-            done = self.step / max(shares)
-            ended = "finished" if done == 1 else ""
-            position = Position(step=self.step, progress=done, seconds=done * budget, ended=ended)
-            validated += [self.step] * bool(self.selector.validate(position, lambda: False))
-        self.selector.finish(position, seconds_left)
-        return validated
+    def go(self, shares, seconds_left=lambda: 1000):
+        """Validate at each step of `shares`, and finish."""
+
+        def load_best():
+            self.share, self.pace = shares[self.record.best_step], 0.1
+            return self.predict
+
+        for step, self.share in shares.items():
+            self.selector.validate(step, lambda: False)
+        self.before_final = self.seconds
+        return self.selector.finish(max(shares), load_best, seconds_left)
 
 
 RISING = {100: 0.2, 200: 0.4, 300: 0.6, 400: 0.8}
+STEPS = {"solver.max_iter": 400}
+
+
+@pytest.mark.parametrize(("images", "final"), [(10, 10), (127, 127), (5000, 300)])
+def test_a_run_ends_on_the_whole_test_set_up_to_a_cap(monkeypatch, images, final):
+    run = Run(monkeypatch, images, STEPS)
+    score = run.go(RISING)
+    assert (run.record.validation_images, score.images) == (min(images, 24), final)
+    assert score.ap == pytest.approx(0.8, abs=0.11 if images == 10 else 0.04)
+    assert (run.seconds == run.before_final) == (images == 10)  # its boxes are known already
 
 
 @pytest.mark.parametrize(
-    ("minutes", "images", "validated", "subset", "final"),
-    [(5, 87, 2, 40, 87), (5, 5000, 2, 40, 60), (30, 700, 4, 120, 700), (1, 500, 2, 8, 12)],
+    ("minutes", "pace", "subset"), [(5, 0.15, 24), (5, 0.5, 7), (1, 0.15, 5), (1, 2, 4)]
 )
-def test_validation_grows_with_the_budget_and_stays_within_its_share(
-    monkeypatch, minutes, images, validated, subset, final
+def test_a_time_limit_shrinks_the_subset_and_reserves_the_final_score(
+    monkeypatch, minutes, pace, subset
 ):
-    run = Run(monkeypatch, images, {"solver.max_minutes": minutes})
-    assert run.go(RISING) == list(RISING)[4 // validated - 1 :: 4 // validated]
-    assert run.record.validation_images == pytest.approx(subset, abs=1)
-    assert run.record.final.images == pytest.approx(final, abs=1)
-    assert run.selector.closing_seconds == pytest.approx(0.15 * final, abs=0.2)
-    assert run.seconds <= (0.09 if final == images else 0.061) * 60 * minutes
-
-
-def test_a_length_in_steps_ends_on_the_whole_test_set(monkeypatch):
-    run = Run(monkeypatch, 200, {"solver.max_iter": 400})
-    assert run.go(RISING) == list(RISING)
-    assert (run.record.validation_images, run.record.final.images) == (24, 200)
-    assert run.record.final.ap == pytest.approx(0.8, abs=0.011)
-
-
-def test_the_stored_threshold_keeps_its_box_in_a_runtime_that_rounds_down(monkeypatch):
-    run = Run(monkeypatch, 20, {"solver.max_iter": 400})
+    run = Run(monkeypatch, 127, {"solver.max_minutes": minutes}, pace=pace)
+    reserved = run.selector.closing_seconds - subset * pace
     run.go(RISING)
-    assert 0.9999 < run.record.threshold < np.nextafter(np.float32(1), 0)  # correct boxes score 1
+    assert run.record.validation_images == pytest.approx(subset, abs=1)
+    assert reserved == pytest.approx(min(92 * pace, 12 * minutes), abs=1.1 * pace)
 
 
-def test_the_final_score_is_that_of_the_best_checkpoint(monkeypatch):
-    run = Run(monkeypatch, 200, {"solver.max_iter": 400})
-    run.go({100: 0.2, 200: 0.9, 300: 0.6, 400: 0.5})
-    assert (run.record.best_step, run.record.final.ap) == (200, pytest.approx(0.9, abs=0.011))
+@pytest.mark.parametrize(("seconds", "images"), [(3.95, 40), (1, 24)])
+def test_when_time_is_up_the_images_done_are_scored(monkeypatch, seconds, images):
+    run = Run(monkeypatch, 200, STEPS)
+    assert run.go(RISING, lambda: seconds - (run.seconds - run.before_final)).images == images
 
 
-@pytest.mark.parametrize(("images", "best"), [(100, 200), (5000, 400)])
-def test_later_weights_do_not_lose_by_the_luck_of_a_subset(monkeypatch, images, best):
-    run = Run(monkeypatch, images, {"solver.max_iter": 400, "logging.validate_images": 100})
-    scores = iter([0.5, 0.497, 0])
-    real = selection.score
-    monkeypatch.setattr(selection, "score", lambda *a, **k: replace(real(*a, **k), ap=next(scores)))
-    run.go({200: 1, 400: 1})
+def test_the_final_score_is_that_of_a_clearly_better_earlier_checkpoint(monkeypatch):
+    run = Run(monkeypatch, 200, STEPS)
+    score = run.go({100: 0.2, 200: 0.9, 300: 0.6, 400: 0.5})
+    assert (run.record.best_step, score.ap) == (200, pytest.approx(0.9, abs=0.011))
+
+
+@pytest.mark.parametrize(
+    ("images", "is_video", "lead", "best"),
+    [
+        (20, False, 0.04, 400),
+        (20, False, 0.06, 100),
+        (20, True, 0.15, 400),
+        (1, False, 0.15, 400),
+        (1, False, 0.4, 100),
+    ],
+)
+def test_the_last_checkpoint_loses_only_beyond_noise(monkeypatch, images, is_video, lead, best):
+    test = labelled([[0]] * images, stride=0 if is_video else 60)
+    run = Run(monkeypatch, images, STEPS, test=test)
+    scores, real = iter([0.5 + lead, 0.5, 0]), selection.score
+    monkeypatch.setattr(selection, "score", lambda *a: replace(real(*a), ap=next(scores)))
+    run.go({100: 1, 400: 1})
     assert run.record.best_step == best
 
 
-def test_when_time_is_up_the_images_done_are_scored(monkeypatch):
-    run = Run(monkeypatch, 200, {"solver.max_iter": 400})
-    run.go(RISING, seconds_left=lambda: 0.15 * (4 * 24 + 9.5) - run.seconds)
-    assert run.record.final.images == 34
+@pytest.mark.parametrize(("minutes", "steps"), [(1.5, [400, 800]), (60, [800])])
+def test_an_extended_run_keeps_its_subset_unless_it_can_double(monkeypatch, minutes, steps):
+    first = Run(monkeypatch, 100, {"solver.max_minutes": 1})
+    first.go({400: 0.5})
+    Run(monkeypatch, 100, {"solver.max_minutes": minutes}, first.record).go({800: 0.6})
+    assert [step for step, _ in first.record.curve] == steps
 
 
-@pytest.mark.parametrize(("seconds_left", "images"), [(5, 60), (16, 140)])
-def test_time_that_is_left_over_completes_the_test_set(monkeypatch, seconds_left, images):
-    run = Run(monkeypatch, 140, {"solver.max_minutes": 5})
-    run.go(RISING, lambda: seconds_left)
-    assert run.record.final.images == pytest.approx(images, abs=1)
-
-
-def test_an_extended_run_validates_on_more_images_and_scores_its_best_again(monkeypatch):
-    first = Run(monkeypatch, 2000, {"solver.max_minutes": 5})
-    first.go(RISING)
-    longer = {"solver.max_minutes": 60}
-    solver = load_hypes({"recipe": "tuned"}, longer).solver
-    record = with_length(State.of(first.record), solver, 1).part(Validations)
-    Run(monkeypatch, 2000, longer, record, first.shares).go({1000: 0.5, 2000: 0.6})
-    assert record.validation_images > 200
-    assert ([step for step, _ in record.curve], record.best_step) == ([400, 1000, 2000], 400)
-
-
-@pytest.mark.parametrize("is_damaged", [False, True])
-def test_a_best_score_does_not_outlive_its_test_set(monkeypatch, capsys, is_damaged):
-    first = Run(monkeypatch, 20, {"solver.max_iter": 400})
+def test_a_best_score_does_not_outlive_its_test_set(monkeypatch):
+    first = Run(monkeypatch, 20, STEPS)
     first.go({400: 1})
-    on_the_new_set = {} if is_damaged else {400: 0.2}
-    second = Run(monkeypatch, 21, {"solver.max_iter": 800}, first.record, on_the_new_set)
+    second = Run(monkeypatch, 21, STEPS, first.record)
     assert (second.record.best_step, second.record.best_ap) == (400, None)
     second.go({800: 0.5})
     assert second.record.best_step == 800
-    assert ("no longer a candidate" in capsys.readouterr().err) == is_damaged
+
+
+def test_the_last_line_gives_the_bias_and_the_error_of_the_counts(monkeypatch):
+    run = Run(monkeypatch, 40, STEPS)
+    run.go({400: 1})
+    splits = SimpleNamespace(train=labelled([[0]]), test=labelled([[0]] * 40))
+    *_, last = closing_lines(run.record, splits, 1600, "COMMAND")
+    assert last.endswith(
+        "count bias +0% (+0% to +0%), count error 0% (0% to 0%), on all 40 test images"
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -199,6 +192,7 @@ def test_only_a_class_that_is_both_weak_and_rare_is_short_of_examples():
 def test_a_rare_class_gets_time_to_be_learned_before_more_labels_are_asked_for(steps, is_advised):
     splits = SimpleNamespace(train=labelled([[0]] * 100 + [[1]] * 5, "ab"), test=labelled([[0, 1]]))
     figures = {"images": 1, "ap50": 0.4, "ap": 0.2, "ap_interval": None, "cautions": []}
+    figures["thresholds"] = {"a": 0.2, "b": 0.2}
     final = FinalScore(class_ap50s={"a": 0.8, "b": 0.0}, **figures)
     record = Validations(curve=[(steps, 0.2)], best_step=steps, final=final)
     said = " ".join(closing_lines(record, splits, 4 * steps, "COMMAND"))

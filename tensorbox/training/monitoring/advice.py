@@ -8,19 +8,20 @@ from statistics import median
 from tensorbox.annotations import Dataset
 from tensorbox.console import count
 from tensorbox.data.splits import Splits
-from tensorbox.evaluation.uncertainty import difference_noise, interval_text
-from tensorbox.runs.state import Validations
+from tensorbox.evaluation.uncertainty import bias_text, error_text, interval_text
+from tensorbox.runs.state import FinalScore, Validations
 
 _LEARNED_AP50, _SOLVED_AP = 0.1, 0.9
 _FEW_STEPS = 500
 _MANY_EPOCHS = 10
+_NOISE_OF_ONE_IMAGE = 0.05  # in the gap between two checkpoints' AP; see docs/benchmarks.md
 _CLEAR_NOISE = 0.01  # with more, a level curve may hide a useful gain
 _WEAK_SHARE, _RARE_SHARE, _FEW_IMAGES = 0.75, 1 / 3, 30
 _MOST_CLASSES = 5
 
 
 def closing_lines(record: Validations, splits: Splits, samples: int, extend: str) -> Iterator[str]:
-    """Advice, cautions, and last the score of the best checkpoint.
+    """Advice, cautions, the thresholds, and last the score of the best checkpoint.
 
     The run has learned from `samples` crops, and `extend` is the command that trains it on.
     """
@@ -34,15 +35,30 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
             yield f"Advice: {advice}"
         yield from (f"Caution: {sentence}" for sentence in final.cautions)
 
-    ap50, ap = (final.ap50, final.ap) if final else (record.best_ap50, record.best_ap)
-    images = final.images if final else record.validation_images
-    interval = ""
-    if final and final.ap_interval:
-        interval = f" (95% interval {interval_text(final.ap_interval)})"
+    if final:
+        yield _thresholds_line(final)
+        interval = final.ap_interval and f" (95% interval {interval_text(final.ap_interval)})"
+        images, scores = (
+            final.images,
+            (
+                f"AP50 {final.ap50:.3f}, AP {final.ap:.3f}{interval or ''}, "
+                f"count bias {bias_text(final.count_bias, final.count_bias_interval)}, "
+                f"count error {error_text(final.count_error, final.count_error_interval)}"
+            ),
+        )
+    else:
+        images = record.validation_images
+        scores = f"AP50 {record.best_ap50:.3f}, AP {record.best_ap:.3f}"
     yield (
-        f"Best checkpoint: step {record.best_step}, AP50 {ap50:.3f}, AP {ap:.3f}{interval}, on "
+        f"Best checkpoint: step {record.best_step}, {scores}, on "
         f"{'all' if images == whole else f'{images:,} of the'} {count(whole, 'test image')}"
     )
+
+
+def _thresholds_line(final: FinalScore) -> str:
+    low, high = (f"{end(final.thresholds.values()):.2f}" for end in (min, max))
+    scores = f"Threshold: {low}" if low == high else f"Thresholds: {low} to {high} by class"
+    return f"{scores}, fitted to these test images. Expect more count bias on others."
 
 
 def length_advice(
@@ -64,7 +80,7 @@ def length_advice(
 
     step, ap = min(earlier, key=lambda point: abs(point[0] - last_step / 2))
     change = f"from {ap:.3f} at step {step} to {last_ap:.3f} at step {last_step}"
-    noise = difference_noise(images)
+    noise = _NOISE_OF_ONE_IMAGE / images**0.5
     if last_ap - ap > noise:
         return f"Train longer: validation AP rose {change}.\n  {extend}"
     if epochs >= _MANY_EPOCHS and (noise <= _CLEAR_NOISE or ap - last_ap > noise):

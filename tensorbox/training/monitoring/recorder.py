@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -11,18 +11,19 @@ from typing import Self
 import numpy as np
 import psutil
 
-from tensorbox.console import say, warn
+from tensorbox.console import muted, say, warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.detecting import detect_one
 from tensorbox.feed.queues import Feed
 from tensorbox.feed.samples import Samples
 from tensorbox.hypes.sections import Logging
 from tensorbox.hypes.settings import Sampling
+from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint
 from tensorbox.runs import folder as run_folder
-from tensorbox.runs.restore import assign_all
 from tensorbox.runs.state import Position, Stability, State, Validations
 from tensorbox.runs.tensors import read_contents, write_contents
-from tensorbox.training.monitoring.selection import GiveUp, Selector
+from tensorbox.training.monitoring.selection import GiveUp, Predict, Selector
 from tensorbox.training.monitoring.summaries import Summaries
 from tensorbox.training.monitoring.validation import Validator
 from tensorbox.training.solver.clock import Pace
@@ -54,7 +55,7 @@ class Recorder:
         shown = math.ceil(state.step / logging.display_iter) * sampling.batch_size
         self._feed = Feed(test, itertools.count(shown), sampling.queue_capacity)
         self.selector = Selector(
-            test.dataset, validator.predict, self._weights, validator.settings, self.validations
+            test.dataset, validator.predict, validator.settings, self.validations
         )
 
     def __enter__(self) -> Self:
@@ -98,9 +99,11 @@ class Recorder:
 
     def validate(self, position: Position, give_up: GiveUp) -> bool:
         """Score the averaged weights and log the result. Returns False if it gave up."""
-        step, scores = position.step, self.selector.validate(position, give_up)
+        step = position.step
+        with self._learner.averages.applied():
+            scores = self.selector.validate(step, give_up)
         if scores is None:
-            return not give_up()
+            return False
         figures = {"AP50": scores.ap50, "AP": scores.ap}
         figures |= {"precision": scores.precision, "recall": scores.recall}
         listed = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
@@ -108,10 +111,32 @@ class Recorder:
         self._summaries.scalars(step, {f"test/{name}": v for name, v in figures.items()})
         return True
 
-    def finish(self, position: Position, seconds_left: Callable[[], float]) -> None:
-        """Give the best checkpoint its final score, and log it. A failure costs only that score."""
+    def finish(
+        self,
+        position: Position,
+        seconds_left: Callable[[], float],
+        stability: Stability | None = None,
+    ) -> None:
+        """Give the best checkpoint its final score and thresholds. A failure costs only those."""
+        record = self.validations
+        best = Checkpoint.at(self.folder, record.best_step or 0)
+        is_last = best.step == position.step
+
+        def load_best() -> Predict:
+            if is_last:  # if the run is killed from here on, a resume comes back to this score
+                owed = position.model_copy(update={"validation_owed": True})
+                self.save(owed, stability or Stability())
+            return partial(detect_one, Detector.load(best.prefix))
+
         try:
-            final = self.selector.finish(position, seconds_left)
+            with muted():  # a detector's warnings name the flags of other commands
+                final = self.selector.finish(position.step, load_best, seconds_left)
+            if final and is_last:
+                record.threshold, record.thresholds = final.threshold, final.thresholds
+            elif final:
+                _, tensors, state = read_contents(best)
+                fitted = final.model_dump(include={"threshold", "thresholds"})
+                _write(best, tensors, state.model_copy(update=fitted))
         except TensorBoxError as error:
             return warn(f"there is no final score. {error}")
         if final:
@@ -127,8 +152,7 @@ class Recorder:
                     "saved. Set a far lower solver.learning_rate."
                 )
         state = State.of(position, stability, self.validations, self._summaries.snapshot())
-        write = partial(write_contents, tensors=tensors, state=state)
-        run_folder.add_checkpoint(Checkpoint.at(self.folder, state.step), write)
+        _write(Checkpoint.at(self.folder, state.step), tensors, state)
         self._point_at_best()
         run_folder.prune(self.folder, self._logging.keep_checkpoints, state.best_step)
 
@@ -139,18 +163,6 @@ class Recorder:
             images = seen.final.images if seen.final else seen.validation_images or None
             run_folder.write_best(self.folder, seen.best_step, ap, images)
 
-    @contextmanager
-    def _weights(self, step: int | None) -> Iterator[None]:
-        """Put averaged weights in the network for a while: a checkpoint's, or the present ones."""
-        if step is None:
-            with self._learner.averages.applied():
-                yield
-            return
-        contents = read_contents(Checkpoint.at(self.folder, step))
-        variables = self._learner.network.named_variables()
-        present = {name: variable.numpy() for name, variable in variables.items()}
-        try:
-            assign_all(variables, contents.best_value, contents.checkpoint)
-            yield
-        finally:
-            assign_all(variables, present.get, contents.checkpoint)
+
+def _write(checkpoint: Checkpoint, tensors: dict[str, np.ndarray], state: State) -> None:
+    run_folder.add_checkpoint(checkpoint, partial(write_contents, tensors=tensors, state=state))
