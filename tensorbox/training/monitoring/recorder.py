@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 import psutil
 
-from tensorbox.console import muted, say, warn
+from tensorbox.console import is_terminal, muted, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.detecting import detect_one
 from tensorbox.feed.queues import Feed
@@ -75,11 +75,12 @@ class Recorder:
         """Print the original's console line, and log this step's figures and one test batch."""
         batch = self._feed.take(self._batch_size)
         test = self.validator.summarise(batch, self.validations.threshold)
-        say(
-            f"Step: {step}, lr: {rate:f}, Train Loss: {train['loss']:.2f}, "
-            f"Softmax Test Accuracy: {test.figures['accuracy']:.1%}, "
-            f"Time/image (ms): {1000 * pace.seconds / max(pace.images, 1):.1f}"
-        )
+        if self._logging.step_lines or not is_terminal():  # which shows a progress bar
+            say(
+                f"Step: {step}, lr: {rate:f}, Train Loss: {train['loss']:.2f}, "
+                f"Softmax Test Accuracy: {test.figures['accuracy']:.1%}, "
+                f"Time/image (ms): {1000 * pace.seconds / max(pace.images, 1):.1f}"
+            )
         scalars = {f"train/{name}": value for name, value in train.items()}
         scalars |= {f"test/{name}": value for name, value in test.figures.items()}
         scalars["train/learning_rate"] = rate
