@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.inference.engines import Engine
-from tensorbox.inference.engines.onnx import OnnxEngine
 from tensorbox.inference.merging import Found
-from tensorbox.inference.parallel import Item, in_order, threads
+from tensorbox.inference.parallel import Item, in_order
 from tensorbox.inference.pipeline import Input, Pipeline
 from tensorbox.media.images import Size
+from tensorbox.model.onnx.session import threads
 
 # The most pixels in a batch. On a CPU, a batch only saves each operator's fixed cost, and a large
 # one falls out of the processor's cache.
@@ -42,14 +42,13 @@ def find_in_each(
 
         def find(item: Item) -> Result:
             image = read(item)
-            result = engine(image, workers > 1) if isinstance(engine, OnnxEngine) else engine(image)
-            return Result(*result, (image.shape[1], image.shape[0]))
+            return Result(*engine(image), (image.shape[1], image.shape[0]))
 
         yield from in_order(find, items, workers)
         return
 
     def find_all(batch: list[Input]) -> list[Result]:
-        results = engine.on_batch(batch, one_thread=workers > 1)
+        results = engine.on_batch(batch)
         return [Result(*result, each.size) for result, each in zip(results, batch, strict=True)]
 
     on_gpu = engine.is_on_gpu  # there, a second thread stitches while the first one's batch runs

@@ -1,5 +1,6 @@
 """`Detections`, the boxes that a detector finds in one image, and their other forms."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.inference.extras import import_extra
 from tensorbox.inference.inputs import ImageLike, pixels_of
 from tensorbox.media.drawing import draw_boxes
+from tensorbox.system.extras import import_extra
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 _PRINTED_BOXES = 10
+
+MinConf = float | Mapping[str, float]  # one score for all classes, or one for each by its name
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +41,9 @@ class Detections:
         counts = np.bincount(self.labels, minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
-    def above(self, min_conf: float) -> "Detections":
-        """The boxes with a score of `min_conf` or more."""
-        keep = self.scores >= checked_score(min_conf)
+    def above(self, min_conf: MinConf) -> "Detections":
+        """The boxes with a score of `min_conf` or more. A dictionary gives one for each class."""
+        keep = self.scores >= least_scores(min_conf, self.classes)[self.labels]
         return replace(
             self, boxes=self.boxes[keep], scores=self.scores[keep], labels=self.labels[keep]
         )
@@ -91,6 +94,15 @@ class Detections:
         if len(self) > len(rows):
             lines.append(f"and {len(self) - len(rows):,} more")
         return "\n".join(lines)
+
+
+def least_scores(min_conf: MinConf, classes: Sequence[str]) -> np.ndarray:
+    """`min_conf` for each of `classes`, checked, and in the precision of scores."""
+    if not isinstance(min_conf, Mapping):
+        min_conf = dict.fromkeys(classes, checked_score(min_conf))
+    if missing := [name for name in classes if name not in min_conf]:
+        raise TensorBoxError(f"min_conf has no score for '{missing[0]}'. Give one for each class.")
+    return np.array([checked_score(min_conf[name]) for name in classes], np.float32)
 
 
 def checked_score(min_conf: float) -> float:

@@ -5,15 +5,10 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from tensorbox.system.hardware import cores
+from tensorbox.model.onnx.session import work_alone
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def threads() -> int:
-    """How many threads a runtime gets. By default it would count cores that are not ours."""
-    return min(cores(), 8)  # one image gives too little work for more
 
 
 def in_order(
@@ -26,7 +21,7 @@ def in_order(
     if threads == 1:
         yield from map(function, items)
         return
-    pool, source = ThreadPoolExecutor(threads), iter(items)
+    pool, source = ThreadPoolExecutor(threads, initializer=work_alone), iter(items)
     pending: deque[Future[Result]] = deque()
     failure = None
     try:

@@ -1,7 +1,7 @@
 """The one way from an image to its boxes: resize, run the network, stitch, and scale back.
 
 Validation, evaluation, prediction and the export check all go through `Pipeline`. Only the exports
-that stitch in their own graph do not: `serving` builds the same steps into them.
+that stitch in their own graph do not: `export.serving` builds the same steps into them.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox import boxes as geometry
-from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.sections import Stitch
-from tensorbox.hypes.sizing import network_size, resized
+from tensorbox.hypes.sizing import resized
 from tensorbox.inference import merging
+from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.merging import LEAST_SCORE, Found
 from tensorbox.media.images import PADDING, Size
 
@@ -32,22 +32,12 @@ class Input(NamedTuple):
 
 
 class Pipeline:
-    """Finds boxes with a network in any runtime. Without a `stitcher`, it stitches in NumPy.
-
-    `on_one_thread` is the same network for callers that keep all cores busy between them.
-    """
+    """Finds boxes with a network of cells, in any runtime."""
 
     def __init__(
-        self,
-        network: RunNetwork,
-        sizing: Sizing,
-        rule: Stitch,
-        stitcher: Stitcher | None = None,
-        on_one_thread: RunNetwork | None = None,
+        self, network: RunNetwork, how: Preprocessing, rule: Stitch, _: object = None
     ) -> None:
-        self._network, self._sizing, self._rule = network, sizing, rule
-        self._on_one_thread = on_one_thread or network
-        self._stitch = stitcher or (lambda boxes, scores: merging.stitch(boxes, scores, rule, 1))
+        self._network, self._how, self._rule = network, how, rule
 
     @property
     def is_on_gpu(self) -> bool:
@@ -64,19 +54,18 @@ class Pipeline:
 
     def prepare(self, image: np.ndarray) -> Input:
         """Resize an RGB image [height, width, 3] for `on_batch`."""
-        return network_input(self._sizing, image)
+        return network_input(self._how, image)
 
-    def on_batch(
-        self, batch: Sequence[Input], one_thread: bool = False
-    ) -> list[tuple[Found, float]]:
+    def on_batch(self, batch: Sequence[Input]) -> list[tuple[Found, float]]:
         """What a call gives, for each of several inputs whose pixels have one shape."""
-        network = self._on_one_thread if one_thread else self._network
-        all_boxes, all_scores = map(np.asarray, network(np.stack([each.pixels for each in batch])))
+        images = np.stack([each.pixels for each in batch])
+        all_boxes, all_scores = map(np.asarray, self._network(images))
         results = []
         for (pixels, seen, size), boxes, scores in zip(batch, all_boxes, all_scores, strict=True):
             if seen != pixels.shape[1::-1]:  # nothing is found in the padding
                 scores = scores * (geometry.centres(boxes) < seen).all(axis=-1, keepdims=True)
-            results.append(in_image_pixels(self._stitch(boxes, scores), seen, size, self._rule))
+            found = merging.stitch(boxes, scores, self._rule, spare=1)
+            results.append(in_image_pixels(found, seen, size, self._rule))
         return results
 
     def candidates(self, image: np.ndarray) -> Found:
@@ -89,23 +78,12 @@ class Pipeline:
         return Found(boxes, scores[cell, step, label], label).best_first()
 
 
-def network_input(sizing: Sizing, image: np.ndarray) -> Input:
+def network_input(how: Preprocessing, image: np.ndarray) -> Input:
     """`image` resized as in training, and padded to the `fixed_size` of a file that has one."""
     size = image.shape[1], image.shape[0]
-    seen = seen_size(sizing, size)
+    seen = how.seen(size)
     pixels = resized(image, seen)
-    return Input(padded(pixels, sizing.fixed_size) if sizing.fixed_size else pixels, seen, size)
-
-
-def seen_size(sizing: Sizing, size: Size) -> Size:
-    """`network_size`, or less where that would not fit in the `fixed_size`."""
-    width, height = network_size(sizing, size)
-    if not sizing.fixed_size:
-        return width, height
-    if not sizing.keep_shape:
-        return sizing.fixed_size
-    scale = min(1, sizing.fixed_size[0] / width, sizing.fixed_size[1] / height)
-    return max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
+    return Input(padded(pixels, how.fixed_size) if how.fixed_size else pixels, seen, size)
 
 
 def padded(pixels: np.ndarray, size: Size) -> np.ndarray:

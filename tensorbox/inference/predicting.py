@@ -64,7 +64,7 @@ class Job:
 
     detector: Detector
     out: Path
-    min_conf: float
+    min_conf: float | None  # None: each class's own threshold
     tile: bool = False
     draw: bool = True
     show_suppressed: bool = False
@@ -94,6 +94,12 @@ class Job:
             say(f"Predicting on {stream.name}. Ctrl-C ends it.")
         self._write(results(), None if stream.is_live else 1)
 
+    @property
+    def _least(self) -> dict[str, float]:
+        if self.min_conf is None:
+            return self.detector.thresholds
+        return dict.fromkeys(self.detector.classes, self.min_conf)
+
     def report(self, error: TensorBoxError) -> None:
         self.failures += 1
         console.error(error)
@@ -121,13 +127,14 @@ class Job:
                 progress("Predicting", files, self._done_so_far) as advance,
             ):
                 table, folder = csv.writer(counts), self.out.resolve()
+                thresholds = self.detector.threshold, self.detector.thresholds
                 table.writerow(["image_path", "frame", "class", "count"])
                 try:
                     for picture, found in chain([first], results):
                         source, frame = picture.source, picture.frame
                         name = source if isinstance(source, str) else relative_name(source, folder)
                         number = frame.number if frame else None
-                        keys = frame_keys(frame, self.detector.threshold) if frame else {}
+                        keys = frame_keys(frame, *thresholds) if frame else {}
                         with uninterrupted():
                             write(source, number, found, **keys)
                             table.writerows(
@@ -176,7 +183,8 @@ class Job:
     def _draw(self, picture: _Picture, found: Detections) -> None:
         image, path = picture.image, self.out / DRAWN / picture.name
         if self.show_suppressed:
-            image = with_candidates(self.detector, image, self.min_conf)
+            candidates = self.detector.candidates(image).above(self._least)
+            image = draw_boxes(image, candidates.boxes, colour=RED)
         if picture.frame:
             self._video = self._video or VideoWriter(path, picture.rate, picture.is_live)
             self._video.write(found.draw(image), picture.frame.time)
@@ -208,16 +216,13 @@ class Job:
             written.append(path.name)
         totals, where = self._totals, self._done_so_far() or "0 images"
         by_class = ", ".join(f"{name}: {number:,}" for name, number in totals.most_common(10))
+        lowest, highest = (f"{end(self._least.values()):.3g}" for end in (min, max))
+        least = lowest if lowest == highest else f"{lowest} to {highest}, by class,"
         say(
-            f"Found {count(totals.total(), 'box')} with a score of {self.min_conf:.3g} or more in "
+            f"Found {count(totals.total(), 'box')} with a score of {least} or more in "
             + (f"{where} ({by_class})." if len(totals) > 1 else f"{where}.")
         )
         say(f"Wrote {', '.join(written)} in {self.out}")
-
-
-def with_candidates(detector: Detector, image: np.ndarray, min_conf: float) -> np.ndarray:
-    """A copy of `image` with the boxes before stitching drawn in red."""
-    return draw_boxes(image, detector.candidates(image).above(min_conf).boxes, colour=RED)
 
 
 def _picture_of(frame: Frame, video: Source, name: Path, done: int) -> _Picture:

@@ -14,12 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox import boxes as geometry
-from tensorbox.hypes.groups import Sizing
 from tensorbox.inference.batching import find_in_each
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found, merge, near_pairs, paired_intersections, paired_ious
 from tensorbox.inference.pipeline import padded
-from tensorbox.media.images import Size
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
 _AT_EDGE = 0.02  # a side this near a seam, as a share of the tile, may have been cut by it
@@ -37,31 +35,12 @@ class _Tile(NamedTuple):
     private: np.ndarray  # the part of the window that no neighbour sees
 
 
-def tile_size(sizing: Sizing) -> Size:
-    """The largest image that the network sees at the scale of training."""
-    if not sizing.keep_shape:
-        width, height = sizing.typical_size or (sizing.image_width, sizing.image_height)
-        return width, height
-    typical = max(sizing.typical_size or [1])
-    side = max(typical, int(sizing.max_image_side / sizing.image_scale))
-    if not sizing.fixed_size:
-        return side, side
-    scale = min(sizing.image_scale, sizing.max_image_side / side)
-    width, height = (min(side, math.ceil(each / scale)) for each in sizing.fixed_size)
-    return width, height
-
-
-def zoom_against_training(sizing: Sizing, size: Size) -> float:
-    """The scale at which an untiled image of `size` is seen, as a share of that of training."""
-    tile = tile_size(sizing)
-    return min(1, tile[0] / size[0], tile[1] / size[1])
-
-
 def tiled(engine: Engine, image: np.ndarray) -> tuple[Found, float]:
     """The boxes of the whole image, and the best score that the limit dropped in any tile."""
-    sizing, rule = engine.metadata.sizing, engine.metadata.stitch
-    threshold = engine.metadata.threshold
-    size, tile = np.array(image.shape[1::-1]), np.array(tile_size(sizing))
+    model = engine.description
+    how, rule = model.preprocessing, model.stitch
+    thresholds = np.array([model.thresholds[name] for name in model.classes])
+    size, tile = np.array(image.shape[1::-1]), np.array(how.tile)
     if (size <= tile).all():
         return engine(image)
 
@@ -69,7 +48,7 @@ def tiled(engine: Engine, image: np.ndarray) -> tuple[Found, float]:
         x1, y1, x2, y2 = each.window
         pixels = image[y1:y2, x1:x2]
         # A network that stretches its input would distort a tile that the image does not fill.
-        return pixels if sizing.keep_shape else padded(pixels, tuple(each.size))
+        return padded(pixels, tuple(each.size)) if how.stretch_to else pixels
 
     levels = math.ceil(math.log2((size / tile).max())) + 1
     tiles = [each for level in range(levels) for each in _tiles(size, tile * 2**level, level)]
@@ -77,7 +56,7 @@ def tiled(engine: Engine, image: np.ndarray) -> tuple[Found, float]:
     for each, (found, dropped, _) in zip(
         tiles, find_in_each(engine, tiles, pixels_of), strict=True
     ):
-        piece, cut = _contribution(each, found, size, threshold)
+        piece, cut = _contribution(each, found, size, thresholds)
         pieces.append(piece)
         cuts.append(cut)
         best_dropped = max(best_dropped, 0 if each.level else dropped)
@@ -90,11 +69,11 @@ def tiled(engine: Engine, image: np.ndarray) -> tuple[Found, float]:
     if rule.clip:
         found = found._replace(boxes=geometry.clipped(found.boxes, *size))
     found = merge(found, sources, rule.model_copy(update={"votes": 1}))
-    return _without_parts(found, tile, threshold), best_dropped
+    return _without_parts(found, tile, thresholds), best_dropped
 
 
 def _contribution(
-    tile: _Tile, found: Found, size: np.ndarray, threshold: float
+    tile: _Tile, found: Found, size: np.ndarray, thresholds: np.ndarray
 ) -> tuple[Found, np.ndarray]:
     """A tile's useful boxes in the image's pixels, and which of their sides [n, 4] a seam cuts."""
     boxes = found.boxes + np.tile(tile.window[:2], 2)
@@ -105,7 +84,8 @@ def _contribution(
     within = (boxes[:, [2, 3, 0, 1]] - tile.private) * _OUTWARDS > margin
     keep = ~(cut & within).any(axis=1) & (boxes[:, :2] < tile.window[2:]).all(axis=1)
     if tile.level:  # what fits in smaller tiles looks too small here, unless the network is sure
-        smaller = tile.size / np.where(found.scores >= threshold, 2**tile.level, 2)[:, None]
+        is_sure = found.scores >= thresholds[found.labels]
+        smaller = tile.size / np.where(is_sure, 2**tile.level, 2)[:, None]
         keep &= _is_too_large(boxes, smaller)
     return found._replace(boxes=boxes).take(keep), cut[keep]
 
@@ -115,16 +95,17 @@ def _is_too_large(boxes: np.ndarray, tile: np.ndarray) -> np.ndarray:
     return (geometry.sizes(boxes) > (1 - _OVERLAP) * tile).any(axis=1)
 
 
-def _without_parts(found: Found, tile: np.ndarray, threshold: float) -> Found:
+def _without_parts(found: Found, tile: np.ndarray, thresholds: np.ndarray) -> Found:
     """Drop the boxes that are parts of an object too large for a tile of the size `tile`."""
     boxes, scores, labels = found
     areas, keep = geometry.areas(boxes), np.ones(len(boxes), bool)
-    wholes = np.flatnonzero(_is_too_large(boxes, tile) & (scores >= threshold))
+    is_sure = scores >= thresholds[labels]
+    wholes = np.flatnonzero(_is_too_large(boxes, tile) & is_sure)
     for whole in wholes[np.argsort(-areas[wholes], kind="stable")]:
         shared = geometry.intersections(boxes[whole, None], boxes)[0]
         parts = keep & (labels == labels[whole]) & (areas < _PART_INSIDE * areas[whole])
         parts &= shared > _PART_INSIDE * areas
-        fill = shared[parts & (scores >= threshold)].sum() / areas[whole]
+        fill = shared[parts & is_sure].sum() / areas[whole]
         if (
             keep[whole]
             and fill > _PARTS_FILL

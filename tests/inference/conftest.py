@@ -8,10 +8,9 @@ from scipy import ndimage
 
 from tensorbox.cli import main
 from tensorbox.hypes import load_hypes
-from tensorbox.hypes.sizing import network_size
 from tensorbox.inference import Detector
-from tensorbox.inference.merging import Found
-from tensorbox.inference.metadata import Metadata
+from tensorbox.inference.engines import Found
+from tensorbox.inference.engines.converted import described
 from tensorbox.inference.pipeline import in_image_pixels
 
 TINY = {
@@ -31,14 +30,15 @@ class PaintEngine:
 
     source = Path("paint")
 
-    def __init__(self, changes, widest=60):
+    def __init__(self, changes, widest=60, thresholds={}):
         settings = {"max_image_side": 100, "use_rezoom": True}
-        self.metadata = Metadata(load_hypes(TINY | settings | changes), 0.5)
+        hypes = load_hypes(TINY | settings | changes)
+        self.description = described(hypes).changed(threshold=0.5, thresholds=thresholds)
         self.widest, self.passes = widest, []
 
     def __call__(self, image):
         size = image.shape[1::-1]
-        seen = network_size(self.metadata.hypes, size)
+        seen = self.description.preprocessing.seen(size)
         self.passes.append(size)
         rows = []
         for label in (0, 1):
@@ -51,7 +51,7 @@ class PaintEngine:
                     rows.append([*box, image[y, x, label].max() / 255, label])
         rows = np.reshape(rows, (-1, 6))
         found = Found(rows[:, :4], rows[:, 4], rows[:, 5].astype(int)).best_first()
-        return in_image_pixels(found, seen, size, self.metadata.stitch)
+        return in_image_pixels(found, seen, size, self.description.stitch)
 
 
 @pytest.fixture

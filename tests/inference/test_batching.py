@@ -6,6 +6,7 @@ import pytest
 from tensorbox import TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.inference import batching
+from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.pipeline import Pipeline
 
 
@@ -14,8 +15,7 @@ class Brightness(Pipeline):
 
     def __init__(self, on_gpu=False, fixed_size=None):
         hypes = load_hypes({"recipe": "tuned", "stitch.votes": 1})
-        sizing = hypes.sizing.model_copy(update={"fixed_size": fixed_size})
-        super().__init__(self.run, sizing, hypes.stitch)
+        super().__init__(self.run, Preprocessing(fixed_size=fixed_size), hypes.stitch)
         self.shapes, self.on_gpu = [], on_gpu
 
     is_on_gpu = property(lambda self: self.on_gpu)

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from tensorbox import Detector, TensorBoxError
-from tensorbox.inference.engines import converted
 from tensorbox.inference.engines.onnx import PortableEngine
 from tensorbox.inference.export import onnx
+from tensorbox.model.onnx import cache
 
 STORED = Path(__file__).parents[1] / "releases/format_1"
 IMAGE = STORED / "squares/0.png"
@@ -23,8 +23,8 @@ def encode_once():
     """Stands in for the converter, which takes seconds, with its first answer."""
     real, answers = onnx.encode, []
 
-    def encode(*arguments):
-        answers.append(answers[0] if answers else real(*arguments))
+    def encode(*arguments, **more):
+        answers.append(answers[0] if answers else real(*arguments, **more))
         return answers[-1]
 
     return encode, answers
@@ -34,9 +34,9 @@ def encode_once():
 def conversions(encode_once, tmp_path, monkeypatch):
     """Restores the default engine, with an empty cache. Gives the conversions made since."""
     encode, answers = encode_once
-    monkeypatch.delenv("TENSORBOX_ENGINE")
+    monkeypatch.delenv("TENSORBOX_ENGINE", raising=False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
-    monkeypatch.setattr(converted, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr(onnx, "encode", encode)
     before = len(answers)
     return lambda: len(answers) - before
@@ -57,7 +57,7 @@ def test_a_run_gives_tensorflows_boxes_fresh_and_from_the_cache(run, conversions
     assert len(expected) >= 2
     for detector in fresh, cached:
         assert isinstance(detector._engine, PortableEngine)
-        assert detector._engine.metadata.hypes == original._engine.metadata.hypes
+        assert detector._engine.description == original._engine.description
         assert (detector.threshold, detector.source) == (original.threshold, original.source)
         found = detector(IMAGE, min_conf=0.01)
         assert found.names == expected.names
@@ -89,8 +89,8 @@ def test_a_cached_run_needs_no_tensorflow(run, conversions, tmp_path):
         import pathlib, sys
         sys.modules["tensorflow"] = None
         from tensorbox.inference import Detector
-        from tensorbox.inference.engines import converted
-        converted.cache_folder = lambda: pathlib.Path({str(tmp_path / "cache")!r})
+        from tensorbox.model.onnx import cache
+        cache.cache_folder = lambda: pathlib.Path({str(tmp_path / "cache")!r})
         print(*sorted(Detector.load({str(run)!r})({str(IMAGE)!r}, min_conf=0.3).names))"""
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("blue red\n", "")
@@ -102,11 +102,12 @@ def test_a_damaged_entry_is_replaced_and_old_ones_make_room(
     Detector.load(run)
     (entry,) = (tmp_path / "cache/onnx").iterdir()
     whole = entry.read_bytes()
-    entry.write_bytes(whole[:5000])
+    middle = len(whole) // 2  # among the weights, where the runtime would notice nothing
+    entry.write_bytes(whole[:middle] + bytes(500) + whole[middle + 500 :])
     for age, name in enumerate(["newer.onnx", "older.partial"], start=1):
         entry.with_name(name).write_bytes(bytes(100))
         os.utime(entry.with_name(name), (10**6 - age,) * 2)
-    monkeypatch.setattr(converted, "_CACHE_BYTES", len(whole) + 150)
+    monkeypatch.setattr(cache, "_MOST_BYTES", len(whole) + 150)
     Detector.load(run)
     assert entry.read_bytes() == whole
     assert {each.name for each in entry.parent.iterdir()} == {entry.name, "newer.onnx"}
@@ -119,7 +120,7 @@ def test_a_cache_that_cannot_be_written_changes_nothing(run, conversions, tmp_pa
 
 
 def test_tensorflow_takes_over_where_the_converter_fails(run, conversions, monkeypatch, capsys):
-    monkeypatch.setattr(onnx, "encode", lambda *_: b"no model")
+    monkeypatch.setattr(onnx, "encode", lambda *_, **__: b"no model")
     assert sorted(Detector.load(run)(IMAGE, min_conf=0.3).names) == ["blue", "red"]
     assert "runs in TensorFlow, which is slower" in capsys.readouterr().err
 
@@ -130,7 +131,7 @@ def test_a_classic_network_is_converted_too(untrained_run, tmp_path, monkeypatch
     keys |= {"later_feat_channels": 32, "early_feat_channels": 8, "lstm_size": 8}
     run = untrained_run(keys | {"use_lstm": True, "rnn_len": 2, "use_rezoom": True})
     monkeypatch.setenv("TENSORBOX_ENGINE", "onnx")
-    monkeypatch.setattr(converted, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
     engine = Detector.load(run)._engine  # which is compared with TensorFlow as it loads
     assert isinstance(engine, PortableEngine), capsys.readouterr().err
 

@@ -1,6 +1,8 @@
+import multiprocessing
+import pickle
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,12 @@ from PIL import Image
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.sizing import network_size, resized
-from tensorbox.inference import Detector, serving
+from tensorbox.inference import Detector
+from tensorbox.inference.description import Preprocessing
+from tensorbox.inference.export import serving
 from tensorbox.system.runtime import tf
+
+STORED = Path(__file__).parents[1] / "releases/format_2"
 
 
 def test_every_kind_of_image_gives_the_same_boxes(painter, paint, tmp_path):
@@ -49,6 +55,35 @@ def test_min_conf_defaults_to_the_stored_threshold(painter, paint):
     assert painter()(image, min_conf=0).scores.tolist() == pytest.approx([0.8, 0.4])
     with pytest.raises(TensorBoxError, match="from 0 to 1"):
         painter()(image, min_conf=50)
+
+
+def test_each_class_is_cut_at_its_own_threshold_unless_one_is_given(painter, paint):
+    image = paint((100, 50), (0, 0, 20, 20, 0, 102), (50, 0, 70, 20, 1, 102))  # both score 0.4
+    detector = painter(thresholds={"green": 0.3})
+    assert (detector.threshold, detector.thresholds) == (0.5, {"red": 0.5, "green": 0.3})
+    assert detector(image).names == detector(image, tile=True).names == ["green"]
+    assert (len(detector(image, min_conf=0.35)), len(detector(image, min_conf=0.45))) == (2, 0)
+    assert detector(image, min_conf=0).above({"red": 0.4, "green": 0.9}).names == ["red"]
+    with pytest.raises(TensorBoxError, match="no score for 'green'"):
+        detector(image, min_conf={"red": 0.4})
+    detector.threshold = 0.45
+    assert len(detector(image)) == 0
+
+
+def test_a_detector_can_be_sent_to_a_process_pool(monkeypatch):
+    monkeypatch.chdir(STORED)
+    detector, images = (
+        Detector.load("model.onnx", max_boxes=1),
+        sorted(STORED.glob("squares/*.png")),
+    )
+    detector.threshold = 0.1
+    monkeypatch.chdir(STORED.parent)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        theirs = [found.to_dicts() for found in pool.map(detector, images)]
+    assert theirs == [found.to_dicts() for found in detector(images)]
+    assert [len(each) for each in theirs] == [1, 1, 1]
+    first, second = (pickle.loads(pickle.dumps(detector)) for _ in range(2))
+    assert first._engine is second._engine  # it is not loaded again for every task
 
 
 def test_drawing_outlines_the_box_on_a_copy(painter, paint):
@@ -92,9 +127,10 @@ def test_the_graph_resizes_as_training_does(size):
 
 def test_the_graph_chooses_the_size_as_training_does():
     hypes = load_hypes({"recipe": "tuned", "image_scale": 0.35, "max_image_side": 282})
+    how = Preprocessing.of(hypes.sizing)
     for size in [(1, 1), (10, 30), (5000, 1), *np.random.default_rng(0).integers(1, 1500, (50, 2))]:
-        shape = serving.network_shape(hypes, tf.constant(size[::-1], tf.int32))
-        assert tuple(shape.numpy()[::-1]) == network_size(hypes, size)
+        shape = serving.network_shape(how, tf.constant(size[::-1], tf.int32))
+        assert tuple(shape.numpy()[::-1]) == how.seen(size) == network_size(hypes, size)
 
 
 def test_a_checkpoint_of_any_batch_size_serves_threads_and_loads_twice(untrained_run):

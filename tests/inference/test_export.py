@@ -16,11 +16,13 @@ from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
 from tensorbox.inference import Detector
-from tensorbox.inference.detector import metadata_of
-from tensorbox.inference.export import _free_place
+from tensorbox.inference.description import Description
+from tensorbox.inference.detector import description_of
+from tensorbox.inference.engines.converted import described
+from tensorbox.inference.export import _free_place, _without_paths
 from tensorbox.inference.export.checking import check
-from tensorbox.inference.extras import import_extra
-from tensorbox.inference.metadata import Metadata
+from tensorbox.inference.provenance import hypes_of
+from tensorbox.system.extras import import_extra
 
 ROOT = Path(__file__).parents[2]
 KINDS = {
@@ -94,7 +96,7 @@ def test_an_export_looks_at_every_level_of_a_pyramid(untrained_run, scene, tmp_p
 def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoint, scene, kind):
     detector = Detector.load(exported(kind))
     assert (detector.classes, detector.threshold) == (("red", "green"), checkpoint.threshold)
-    assert metadata_of(detector).data.train_idl == metadata_of(detector).hypes.save_dir == ""
+    assert hypes_of(detector).data.train_idl == hypes_of(detector).save_dir == ""
     for size in (128, 96), (111, 301), (401, 97):
         image = scene(size, *SQUARES)
         ours, theirs = detector(image, min_conf=0.4), checkpoint(image, min_conf=0.4)
@@ -187,7 +189,7 @@ def test_predict_and_evaluate_run_a_file_without_tensorflow(exported, trained_ru
 def test_a_stitching_graph_refuses_other_settings(exported):
     with pytest.raises(TensorBoxError, match=r"again with --tau 0\.3 --max_boxes 20"):
         Detector.load(exported("onnx"), tau=0.3)
-    assert metadata_of(Detector.load(exported("litert"), tau=0.3)).stitch.tau == 0.3
+    assert description_of(Detector.load(exported("litert"), tau=0.3)).stitch.tau == 0.3
 
 
 @pytest.mark.slow
@@ -282,9 +284,9 @@ def test_a_bad_command_harms_nothing(untrained_run, tmp_path, capsys, out, flags
 
 
 def test_a_newer_format_is_refused(painter):
-    values = json.loads(painter()._engine.metadata.to_json()) | {"format_version": 99}
+    values = json.loads(painter()._engine.description.to_json()) | {"format_version": 99}
     with pytest.raises(TensorBoxError, match="newer TensorBox"):
-        Metadata.from_json(json.dumps(values), Path("model.onnx"))
+        Description.from_json(json.dumps(values), Path("model.onnx"))
 
 
 @pytest.mark.slow
@@ -300,7 +302,7 @@ def test_int8_survives_a_dead_layer_and_keeps_sizes_beside_huge_offsets(tmp_path
     network = Network(hypes.model)
     network.neck.tower[1].biases.assign_sub(np.full(hypes.later_feat_channels, 50, np.float32))
     network.head.boxes.biases.assign([200, 0, 0.35, 0.35])
-    litert.write(network, Metadata(hypes, 0.5), tmp_path / "model.tflite", [image])
+    litert.write(network, described(hypes), tmp_path / "model.tflite", [image])
     run = Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     ours, exact = run(input_tensor=image[None]), network.candidates(image[None])
     np.testing.assert_allclose(ours["scores"], exact.scores, rtol=0.1)
@@ -308,17 +310,12 @@ def test_int8_survives_a_dead_layer_and_keeps_sizes_beside_huge_offsets(tmp_path
     np.testing.assert_allclose(*widths, rtol=0.05)
 
 
-def test_metadata_from_a_later_version_is_read_as_far_as_it_is_needed(painter):
-    metadata = painter({"stitch.tau": 0.4})._engine.metadata
-    values = json.loads(metadata.to_json()) | {"new": 1}
-    values["hypes"] |= {"new": {"a": 1}, "solver": {"opt": "new", "new": 1}}
-    values["hypes"]["stitch"]["new"] = 1
-    read = Metadata.from_json(json.dumps(values), Path("model.onnx"))
-    assert (read.hypes.stitch, read.hypes.data) == (metadata.hypes.stitch, metadata.hypes.data)
-    assert (read.hypes.max_image_side, read.threshold) == (100, 0.5)
-    values["hypes"]["recipe"] = "new"
-    with pytest.raises(TensorBoxError, match=r"model\.onnx: .*'recipe'.*Upgrade"):
-        Metadata.from_json(json.dumps(values), Path("model.onnx"))
+def test_a_description_from_a_later_version_is_read_as_far_as_it_is_needed(painter):
+    description = painter({"stitch.tau": 0.4}, thresholds={"red": 0.2})._engine.description
+    values = json.loads(description.to_json()) | {"new": 1, "hypes": {"recipe": "new"}}
+    values["stitch"]["new"] = values["preprocessing"]["new"] = 1
+    read = Description.from_json(json.dumps(values), Path("model.onnx"))
+    assert read == description.changed(hypes={"recipe": "new"})
 
 
 @pytest.mark.parametrize("ours", [True, False])
@@ -382,4 +379,6 @@ def test_litert_has_every_operation_of_the_semantic_models_blocks():
 def test_the_metadata_names_no_file_of_the_training_machine():
     keys = ["slim_ckpt", "semantic_ckpt", "solver.weights", "data.train_idl", "data.test_idl"]
     paths = dict.fromkeys(keys, "/private/file") | {"data.more_train_idl": ["/private/more"]}
-    assert "private" not in Metadata(load_hypes("lstm_rezoom", paths), 0.5).to_json()
+    assert "private" not in json.dumps(
+        _without_paths(load_hypes("lstm_rezoom", paths).model_dump())
+    )

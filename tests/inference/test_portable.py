@@ -22,8 +22,8 @@ from tensorbox.boxes import ious
 from tensorbox.cli import main
 from tensorbox.hypes import load_hypes
 from tensorbox.hypes.loading import shipped_hypes
+from tensorbox.inference.engines.converted import described
 from tensorbox.inference.export.onnx import encode
-from tensorbox.inference.metadata import Metadata
 from tensorbox.model.network import Network
 
 ROOT = Path(__file__).parents[2]
@@ -97,7 +97,7 @@ def test_three_runtimes_give_tensorflows_outputs(preset, tmp_path):
         if (variable := network.named_variables()[name]).shape.rank == 1:
             variable.assign(np.zeros(variable.shape))
     path = tmp_path / "model.onnx"
-    path.write_bytes(encode(network, Metadata(hypes, 0.5, portable=True)))
+    path.write_bytes(encode(network, described(hypes), portable=True))
 
     shapes = [(2, 3, 64, 96), (1, 3, 75, 51)]
     batches = [random.uniform(0, 255, shape).astype(np.float32) for shape in shapes]

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import predict as script
 from tensorbox.annotations import FORMATS, read_dataset
 from tensorbox.cli import main
 from tensorbox.inference import Detector
@@ -215,32 +214,6 @@ def test_a_longer_video_takes_no_more_memory(predict, film):
     assert peak(900) < peak(300) + 250_000  # the free lists of Python fill slowly
 
 
-def test_the_forks_arguments_give_the_forks_files(predict, save):
-    save("in/a.png", (10, 10, 30, 30, 0, 102))
-    for _ in range(2):
-        assert main(["predict", "--tau", "0.25", "in", "run/save.ckpt-5", "run/hypes.json"]) == 0
-    assert sorted(path.name for path in Path("in/output").iterdir()) == [
-        "a.png_result.json",
-        "a.png_result.png",
-    ]
-    (rect,) = json.loads(Path("in/output/a.png_result.json").read_text())
-    assert (corners(rect), rect["score"]) == ([10, 10, 30, 30], 0.4)
-    assert Image.open("in/output/a.png_result.png").getpixel((10, 20)) == (0, 255, 0)
-
-
-def test_the_forks_functions_run_a_checkpoint_with_hypes_from_elsewhere(untrained_run, tmp_path):
-    run, image = untrained_run({}), tmp_path / "a.png"
-    hypes = (run / "hypes.json").rename(tmp_path / "mine.json")
-    Image.fromarray(np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)).save(
-        image
-    )
-    loaded = script.initialize(run / "save.ckpt-1", hypes, {"tau": "0.25", "min_conf": 0})
-    rects = script.hot_predict(image, loaded).rects
-    assert 0 < len(rects) < len(script.hot_predict(image, loaded, {"tau": 0.9}).rects)
-    assert all(0 <= rect.x1 < rect.x2 <= 64 and rect.score < 0.2 for rect in rects)
-    assert script.hot_predict(image, loaded, {"tau": 0.9, "min_conf": 0.2}).rects == []
-
-
 def test_a_drawing_that_cannot_be_saved_loses_nothing_else(predict, save, film, capsys):
     stem = "a" * 250
     save(f"in/{stem}.bmp")
@@ -250,8 +223,6 @@ def test_a_drawing_that_cannot_be_saved_loses_nothing_else(predict, save, film, 
     assert [each.get("frame") for each in records()] == [0, 1, 2, None, None]
     assert capsys.readouterr().err.count("length of the name") == 2
     assert Path("out/drawn/z.png").is_file()
-    assert main(["predict", "in", "W", "hypes.json"]) == 1
-    assert Path("in/output/z.png_result.json").is_file()
 
 
 def test_pictures_of_earlier_results_are_read_only_when_named(predict, save, film):

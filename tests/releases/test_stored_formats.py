@@ -12,12 +12,12 @@ import tensorbox
 from tensorbox.data.identity import ImageIndex, identify
 from tensorbox.data.sources import read_labels
 from tensorbox.hypes import FORMAT_VERSION, load_hypes
-from tensorbox.inference.engines.checkpoint import CheckpointEngine
-from tensorbox.inference.metadata import Metadata
 from tensorbox.media.images import read_image
 from tensorbox.model.network import Network
 from tensorbox.runs import find_checkpoint
 from tensorbox.runs.history import read_history
+from tensorbox.runs.hypes_file import read_run_hypes
+from tensorbox.runs.restore import load_trained
 from tensorbox.runs.tensors import read_contents
 
 HERE = Path(__file__).parent
@@ -96,7 +96,7 @@ def test_a_run_that_was_stopped_between_stages_goes_on_with_the_next(version, tm
     run = shutil.copytree(HERE / f"stages_{version}", tmp_path / "run")
     starting_weights = json.loads((run / "stage-1/hypes.json").read_text())["solver"]["weights"]
     assert starting_weights and not Path(starting_weights).exists()  # resuming must not need them
-    assert CheckpointEngine(run, Metadata.of_run(run / "stage-1", None)).ranges.by_filters
+    assert load_trained(run, read_run_hypes(run / "stage-1").model).ranges.by_filters
     tensorbox.train(resume=run, train_boxes=HERE / f"format_{version}/squares/boxes.json")
     state = read_contents(find_checkpoint(run)).state
     assert (state.step, state.samples) == (5 + 3, 5 * 2 + 3 * 1)

@@ -1,25 +1,26 @@
 """Engines run a checkpoint or an export. Each imports only the runtime that it needs."""
 
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError, did_you_mean
-from tensorbox.inference.engines.base import Engine
-from tensorbox.inference.metadata import METADATA_NAME, METADATA_PATH
+from tensorbox.inference.description import JSON_NAME, JSON_PATH
+from tensorbox.inference.engines.base import Engine, Restitch
+from tensorbox.inference.merging import Found
+
+__all__ = ["SUFFIXES", "Engine", "Found", "format_of", "is_our_export", "load_engine"]
 
 SUFFIXES = {".onnx": "onnx", ".tflite": "litert", ".litert": "litert"}
 
 _OUR_ONNX = b"\x12\x09TensorBox"  # producer_name, the second field, from the third byte on
 
 
-def load_engine(path: Path, changes: Mapping[str, float], hypes: Path | None = None) -> Engine:
-    """The engine for a run folder, a checkpoint or an export.
-
-    `changes` come from `stitch_changes`. `hypes` describes a checkpoint of the original TensorBox.
-    """
-    format = format_of(path)
+def load_engine(
+    path: Path, tau: float | None = None, max_boxes: int | None = None, hypes: Path | None = None
+) -> Engine:
+    """The engine for a run folder, a checkpoint or an export. See `Detector.load`."""
+    format, changes = format_of(path), Restitch(tau, max_boxes)
     if format and hypes:
         warn(f"{hypes} is not used: {path} is an export, which carries its own settings.")
     match format:
@@ -64,20 +65,14 @@ def is_our_export(path: Path, format: str) -> bool:
     if format_of(path) != format:
         return False
     if format == "savedmodel":
-        return ((path.parent if path.is_file() else path) / METADATA_PATH).is_file()
+        return ((path.parent if path.is_file() else path) / JSON_PATH).is_file()
     if format == "onnx":
         return _start_of(path)[2:] == _OUR_ONNX
     try:
         with zipfile.ZipFile(path) as attached:
-            return METADATA_NAME in attached.namelist()
+            return JSON_NAME in attached.namelist()
     except zipfile.BadZipFile:
         return False
-
-
-def stitch_changes(tau: float | None, max_boxes: int | None) -> dict[str, float]:
-    """Hypes overrides, such as `{"stitch.tau": 0.5}`, for those arguments that are not None."""
-    given = {"stitch.tau": tau, "stitch.max_boxes": max_boxes}
-    return {key: value for key, value in given.items() if value is not None}
 
 
 def _start_of(path: Path) -> bytes:

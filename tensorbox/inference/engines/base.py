@@ -1,29 +1,51 @@
-"""What a checkpoint and each kind of export supply to a `Detector`."""
+"""What a model must supply to a `Detector`."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tensorbox import boxes as geometry
+from tensorbox.errors import TensorBoxError
+from tensorbox.inference.description import Description
 from tensorbox.inference.merging import Found
-from tensorbox.inference.metadata import Metadata
 from tensorbox.media.images import Size
 
 
 class Engine(Protocol):
-    """A trained model in the runtime that runs it."""
+    """A model in the runtime that runs it. Several threads may call it at once."""
 
-    metadata: Metadata
+    description: Description
     source: Path
 
     def __call__(self, image: np.ndarray) -> tuple[Found, float]:
-        """The boxes in the image's pixels, and the best score that the limit on boxes dropped."""
+        """The boxes of an RGB image in its pixels, best first, far below any threshold too.
+
+        The second value is the best score that `stitch.max_boxes` dropped, or 0.
+        """
+
+
+class Restitch(NamedTuple):
+    """A user's changes to a model's rule for stitching."""
+
+    tau: float | None = None
+    max_boxes: int | None = None
+
+    def in_graph(self, stored: Description, export: Path) -> Description:
+        """The changed description of an export that stitches. Only its limit can be lowered."""
+        changed = stored.stitched_with(*self)
+        old, new = stored.stitch, changed.stitch
+        if new.tau != old.tau or new.max_boxes > old.max_boxes:
+            raise TensorBoxError(
+                f"{export} stitches with tau {old.tau} and returns at most {old.max_boxes} boxes. "
+                f"Export it again with --tau {new.tau} --max_boxes {new.max_boxes}."
+            )
+        return changed
 
 
 def from_serving(outputs: Mapping[str, np.ndarray], size: Size, limit: int) -> tuple[Found, float]:
-    """An engine's result for an image of `size`, from the outputs of `serving.serve`."""
+    """An engine's result for an image of `size`, from the outputs of `export.serving`."""
     count = int(outputs["num_detections"][0])
     found = Found(
         geometry.scaled(outputs["detection_boxes"][0, :count][:, [1, 0, 3, 2]], *size),

@@ -4,65 +4,67 @@ The conversion is kept in the cache under a hash of all that it depends on. A la
 finds it there does not import TensorFlow.
 """
 
-import hashlib
 import os
 import shutil
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-import tensorbox
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.inference.engines.base import Engine
+from tensorbox.hypes import Hypes
+from tensorbox.inference.description import JSON_NAME, Description, Preprocessing
+from tensorbox.inference.engines.base import Engine, Restitch
 from tensorbox.inference.engines.onnx import PortableEngine
-from tensorbox.inference.engines.onnx_session import Session
-from tensorbox.inference.metadata import METADATA_NAME, Metadata, with_stitch_changes
 from tensorbox.inference.pipeline import RunNetwork
+from tensorbox.model.onnx import cache, first_line
+from tensorbox.model.onnx.session import Session
 from tensorbox.runs import Checkpoint, find_checkpoint
-from tensorbox.system.files import replacing
-from tensorbox.system.folders import cache_folder
+from tensorbox.runs.hypes_file import checkpoint_hypes, class_names
 
 ENGINE_VARIABLE = "TENSORBOX_ENGINE"
-_CACHE_BYTES = 1_000_000_000
 
 
-def load_checkpoint(weights: Path, changes: Mapping[str, float], hypes: Path | None) -> Engine:
-    """The fastest engine for a run folder or checkpoint. The arguments are `load_engine`'s."""
-    checkpoint, entry = find_checkpoint(weights), None
-    metadata = with_stitch_changes(Metadata.of_run(checkpoint.folder, hypes), changes)
-    converts = _prefers_onnx()
-    if converts:
-        with suppress(Exception):  # a missing or damaged entry is made again
-            entry = _entry_for(checkpoint, metadata)
-            engine = _engine_of(entry.read_bytes(), metadata, checkpoint.prefix)
-            with suppress(OSError):
-                os.utime(entry)  # the least recently used entries are deleted first
-            return engine
+def described(hypes: Hypes) -> Description:
+    """The description of a run's checkpoints, but for the thresholds, which each stores itself."""
+    record = hypes.model_dump(mode="json")
+    record["data"]["classes"] = classes = class_names(hypes)
+    how = Preprocessing.of(hypes.sizing)
+    return Description(
+        classes=tuple(classes), threshold=0, preprocessing=how, stitch=hypes.stitch, hypes=record
+    )
+
+
+def load_checkpoint(weights: Path, changes: Restitch, given: Path | None) -> Engine:
+    """The fastest engine for a run folder or checkpoint. `given` are the original's hypes."""
+    checkpoint, key = find_checkpoint(weights), None
+    hypes = checkpoint_hypes(checkpoint.folder, given)
+    description, converts = described(hypes).stitched_with(*changes), _prefers_onnx()
+    if converts and (key := _key_of(checkpoint, hypes)) and (content := cache.read(key)):
+        with suppress(Exception):  # another release of the runtime may refuse it
+            return _engine_of(content, description, checkpoint.prefix)
 
     from tensorbox.inference.engines.checkpoint import CheckpointEngine
     from tensorbox.inference.export import onnx
 
-    original = CheckpointEngine(weights, metadata)
+    original = CheckpointEngine(weights, hypes.model, description)
     if not converts:
         return original
     try:
-        content = onnx.encode(original.network, original.metadata._replace(portable=True))
-        engine = _engine_of(content, metadata, original.source)
+        content = onnx.encode(original.network, original.description, portable=True)
+        engine = _engine_of(content, description, original.source)
         _check_agreement(engine, original.network.candidates)
     except Exception as error:  # the converter's errors have no common base
-        cause = str(error).strip().partition("\n")[0].rstrip(".")[:200]
         warn(
             f"{original.source} runs in TensorFlow, which is slower, because it could not be "
-            f"converted to ONNX ({cause}). Set {ENGINE_VARIABLE}=tensorflow to skip the attempt."
+            f"converted to ONNX ({first_line(error)}). "
+            f"Set {ENGINE_VARIABLE}=tensorflow to skip the attempt."
         )
         return original
     # An earlier checkpoint stands in for a damaged one, and training may replace one meanwhile.
-    with suppress(OSError):
-        if original.source == checkpoint.prefix and entry == _entry_for(checkpoint, metadata):
-            _store(content, entry)
+    if key and original.source == checkpoint.prefix and key == _key_of(checkpoint, hypes):
+        cache.write(key, content)
     return engine
 
 
@@ -89,29 +91,19 @@ def _check_agreement(engine: PortableEngine, original: RunNetwork) -> None:
             raise ValueError("the result computes other values")
 
 
-def _engine_of(content: bytes, metadata: Metadata, source: Path) -> PortableEngine:
+def _engine_of(content: bytes, description: Description, source: Path) -> PortableEngine:
     session = Session(content, source)
-    threshold = Metadata.from_json(session.properties[METADATA_NAME], source).threshold
-    return PortableEngine(session, metadata._replace(threshold=threshold), source)
+    stored = Description.from_json(session.properties[JSON_NAME], source)
+    own = description.changed(threshold=stored.threshold, thresholds=stored.thresholds)
+    return PortableEngine(session, own, source)
 
 
-def _entry_for(checkpoint: Checkpoint, metadata: Metadata) -> Path:
-    """The cache's file for these weights, these layers, and the code that builds them."""
-    package = Path(tensorbox.__file__).parent
-    code = [*package.glob("model/**/*.py"), *package.glob("inference/export/onnx*.py")]
-    digest = hashlib.sha256(f"{tensorbox.__version__} {metadata.model!r}".encode())
-    for path in sorted(checkpoint.files) + sorted(code):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return cache_folder() / "onnx" / f"{digest.hexdigest()}.onnx"
-
-
-def _store(content: bytes, entry: Path) -> None:
-    """Add an entry, whole or not at all, and delete the oldest files that exceed the limit."""
-    with replacing(entry) as partial:
-        partial.write_bytes(content)
-    total = 0
-    for path in sorted(entry.parent.iterdir(), key=lambda each: -each.stat().st_mtime):
-        total += path.stat().st_size
-        if total > _CACHE_BYTES and path != entry:
-            path.unlink(missing_ok=True)
+def _key_of(checkpoint: Checkpoint, hypes: Hypes) -> str | None:
+    """The cache's key for these weights and layers. None if the checkpoint cannot be read."""
+    writer = Path(__file__).parents[1] / "export/onnx.py"
+    try:
+        return cache.key_of(
+            *sorted(checkpoint.files), f"{hypes.model} {hypes.data.classes}", writer
+        )
+    except OSError:
+        return None

@@ -2,26 +2,26 @@
 
 import threading
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tensorbox.console import native_stderr_hidden
-from tensorbox.inference.extras import import_extra
-from tensorbox.inference.metadata import METADATA_NAME, Metadata, damaged_error, with_stitch_changes
-from tensorbox.inference.parallel import threads
+from tensorbox.inference.description import JSON_NAME, Description, damaged_error
+from tensorbox.inference.engines.base import Restitch
 from tensorbox.inference.pipeline import Pipeline
+from tensorbox.model.onnx.session import threads
+from tensorbox.system.extras import import_extra
 
 
 class LiteRTEngine(Pipeline):
-    """Runs the network of a .tflite file. `changes` replace its `stitch` keys."""
+    """Runs the network of a .tflite file."""
 
-    def __init__(self, path: Path, changes: Mapping[str, float]) -> None:
+    def __init__(self, path: Path, changes: Restitch) -> None:
         runtime = import_extra("ai_edge_litert.interpreter")
         try:
             with zipfile.ZipFile(path) as attached:
-                metadata = Metadata.from_json(attached.read(METADATA_NAME), path)
+                stored = Description.from_json(attached.read(JSON_NAME), path)
             interpreter = runtime.Interpreter(
                 model_content=path.read_bytes(), num_threads=threads()
             )
@@ -30,9 +30,9 @@ class LiteRTEngine(Pipeline):
             self._run = interpreter.get_signature_runner()
         except (zipfile.BadZipFile, KeyError, ValueError, RuntimeError) as error:
             raise damaged_error(path, error) from error
-        self.source, self.metadata = path, with_stitch_changes(metadata, changes)
+        self.source, self.description = path, stored.stitched_with(*changes)
         self._lock = threading.Lock()  # an interpreter has one set of buffers
-        super().__init__(self._invoke, self.metadata.sizing, self.metadata.stitch)
+        super().__init__(self._invoke, self.description.preprocessing, self.description.stitch)
 
     def _invoke(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with self._lock:

@@ -1,59 +1,58 @@
 """Running exported ONNX files of both kinds, without TensorFlow."""
 
-from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.inference.engines.base import Engine, from_serving
-from tensorbox.inference.engines.onnx_session import Session
+from tensorbox.inference.description import JSON_NAME, Description, damaged_error
+from tensorbox.inference.engines.base import Engine, Restitch, from_serving
 from tensorbox.inference.merging import Found
-from tensorbox.inference.metadata import METADATA_NAME, Metadata, damaged_error, with_stitch_changes
 from tensorbox.inference.pipeline import Pipeline
+from tensorbox.model.onnx.session import Session
+
+PORTABLE_INPUT = "images"
 
 
-def load_onnx(path: Path, changes: Mapping[str, float]) -> Engine:
-    """The engine for an ONNX file. `changes` replace its `stitch` keys."""
+def load_onnx(path: Path, changes: Restitch) -> Engine:
+    """The engine for an ONNX file."""
     try:
         session = Session(path.read_bytes(), path)
     except TensorBoxError:
         raise
     except Exception as error:  # the runtime's errors have no common base
         raise damaged_error(path, error) from error
-    metadata = Metadata.from_json(session.properties.get(METADATA_NAME, ""), path)
-    if metadata.portable:
-        return PortableEngine(session, with_stitch_changes(metadata, changes), path)
-    return OnnxEngine(session, with_stitch_changes(metadata, changes, fixed_in=path), path)
+    stored = Description.from_json(session.properties.get(JSON_NAME, ""), path)
+    if session.inputs == [PORTABLE_INPUT]:
+        return PortableEngine(session, stored.stitched_with(*changes), path)
+    return OnnxEngine(session, changes.in_graph(stored, path), path)
 
 
 class OnnxEngine:
     """Runs a file that resizes the image and stitches the boxes in its own graph."""
 
-    def __init__(self, session: Session, metadata: Metadata, source: Path) -> None:
-        self._session, self.metadata, self.source = session, metadata, source
+    def __init__(self, session: Session, description: Description, source: Path) -> None:
+        self._session, self.description, self.source = session, description, source
 
-    def __call__(self, image: np.ndarray, one_thread: bool = False) -> tuple[Found, float]:
-        outputs, size = self._session(image[None], one_thread), (image.shape[1], image.shape[0])
-        return from_serving(outputs, size, self.metadata.stitch.max_boxes)
+    def __call__(self, image: np.ndarray) -> tuple[Found, float]:
+        outputs, size = self._session(image[None]), (image.shape[1], image.shape[0])
+        return from_serving(outputs, size, self.description.stitch.max_boxes)
 
 
 class PortableEngine(Pipeline):
     """Runs a file that holds the network alone. Resizing and stitching happen outside it."""
 
-    def __init__(self, session: Session, metadata: Metadata, source: Path) -> None:
-        self._session, self.metadata, self.source = session, metadata, source
-        on_one_thread = partial(self.run, one_thread=True)
-        super().__init__(self.run, metadata.sizing, metadata.stitch, on_one_thread=on_one_thread)
+    def __init__(self, session: Session, description: Description, source: Path) -> None:
+        self._session, self.description, self.source = session, description, source
+        super().__init__(self.run, description.preprocessing, description.stitch)
 
     @property
     def is_on_gpu(self) -> bool:
         return self._session.is_on_gpu
 
-    def run(self, images: np.ndarray, one_thread: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The network, as a `pipeline.RunNetwork`."""
-        outputs = self._session(channels_first(images), one_thread)
+        outputs = self._session(channels_first(images))
         sides = np.array(images.shape[2:0:-1] * 2, np.float32)
         return outputs["boxes"] * sides, outputs["scores"]
 

@@ -1,27 +1,20 @@
 """Writing a checkpoint as an export, which appears only once it has been checked."""
 
-import importlib
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from tensorbox.console import count, say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.hypes.groups import Sizing
-from tensorbox.hypes.sizing import network_size
-from tensorbox.inference.engines import (
-    SUFFIXES,
-    format_of,
-    is_our_export,
-    load_engine,
-    stitch_changes,
-)
+from tensorbox.inference.description import Preprocessing
+from tensorbox.inference.engines import SUFFIXES, format_of, is_our_export, load_engine
+from tensorbox.inference.engines.converted import described
 from tensorbox.inference.export.checking import check, sample_images
-from tensorbox.inference.extras import import_extra
-from tensorbox.inference.metadata import Metadata, with_stitch_changes
-from tensorbox.inference.tiling import tile_size
 from tensorbox.media.images import Size
 from tensorbox.runs import find_checkpoint
+from tensorbox.runs.hypes_file import read_run_hypes
+from tensorbox.system.extras import import_extra
 
 _DEFAULT_NAMES = {
     "savedmodel": ("saved_model", ""),
@@ -65,12 +58,16 @@ def export(
 
     from tensorbox.inference.engines.checkpoint import CheckpointEngine
 
-    stored = with_stitch_changes(Metadata.of_run(folder, None), stitch_changes(tau, max_boxes))
-    checkpoint = CheckpointEngine(weights, stored._replace(portable=portable, fixed_size=size))
-    network, metadata = checkpoint.network, checkpoint.metadata
+    hypes = read_run_hypes(folder)
+    stored = described(hypes).stitched_with(tau, max_boxes)
+    how = stored.preprocessing
     if size:
-        _warn_of_unfit(size, stored.sizing)
-    samples = sample_images(metadata, calibration, _CALIBRATION_IMAGES if int8 else 4, needed=int8)
+        _warn_of_unfit(size, how)
+        how = how.with_fixed_size(size)
+    stored = stored.changed(preprocessing=how, hypes=_without_paths(stored.hypes))
+    checkpoint = CheckpointEngine(weights, hypes.model, stored)
+    network, description = checkpoint.network, checkpoint.description
+    samples = sample_images(how, hypes.data, calibration, _CALIBRATION_IMAGES if int8 else 4, int8)
     say(
         f"Exporting {checkpoint.source}"
         + (f", calibrated on {count(len(samples.resized), 'image')}" if int8 else "")
@@ -81,11 +78,20 @@ def export(
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
         partial = Path(scratch) / name
-        writer = importlib.import_module(f"{__name__}.{format}")  # each needs its own extra
-        writer.write(
-            network, metadata, partial, *([samples.originals, checkpoint.ranges] if int8 else [])
-        )
-        say(check(load_engine(partial, {}), checkpoint, samples.resized, lossy=int8))
+        images = samples.originals if int8 else None
+        if format == "onnx":
+            from tensorbox.inference.export.onnx import encode
+
+            partial.write_bytes(encode(network, description, portable, images, checkpoint.ranges))
+        elif format == "litert":
+            from tensorbox.inference.export import litert
+
+            litert.write(network, description, partial, images or (), checkpoint.ranges)
+        else:
+            from tensorbox.inference.export import savedmodel
+
+            savedmodel.write(network, description, partial)
+        say(check(load_engine(partial), checkpoint, samples.resized, lossy=int8))
         if out.is_dir():  # in place, as it may be someone's working directory
             for old in list(out.iterdir()):
                 if old.name in _SAVED_MODEL_PARTS:
@@ -97,6 +103,15 @@ def export(
     length = sum(file.stat().st_size for file in (out, *out.rglob("*")) if file.is_file())
     say(f"Wrote {out} ({length / 1e6:.1f} MB)")
     return out
+
+
+def _without_paths(hypes: dict[str, Any]) -> dict[str, Any]:
+    """Nested `hypes` without the keys that name files of the training machine."""
+    return {
+        key: _without_paths(value) if key in ("data", "solver") else value
+        for key, value in hypes.items()
+        if not key.endswith(("_dir", "_idl", "_ckpt")) and key not in ("weights", "stages")
+    }
 
 
 def _chosen_format(
@@ -117,12 +132,11 @@ def _chosen_format(
     return format
 
 
-def _warn_of_unfit(size: Size, sizing: Sizing) -> None:
+def _warn_of_unfit(size: Size, how: Preprocessing) -> None:
     """Warn where a fixed size would shrink or stretch a typical image, or be mostly padding."""
-    width, height = sizing.typical_size or tile_size(sizing)
-    width, height = network_size(sizing, (width, height))
+    width, height = how.typical_input
     room = size[0] / width, size[1] / height
-    if min(room) < 0.9 or (max(room) > 1.1 and not sizing.keep_shape):
+    if min(room) < 0.9 or (max(room) > 1.1 and how.stretch_to):
         effect = "shows objects at another size than training did, which costs accuracy"
     elif room[0] * room[1] > 2:
         effect = "is mostly padding for such an image, which costs time"

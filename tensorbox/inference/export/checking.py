@@ -12,12 +12,11 @@ from tensorbox import boxes as geometry
 from tensorbox.annotations import Problem, read_dataset, split_of
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.hypes.groups import Sizing
-from tensorbox.hypes.sizing import network_size, resized
+from tensorbox.hypes.sections import Data
+from tensorbox.hypes.sizing import resized
+from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found
-from tensorbox.inference.metadata import Metadata
-from tensorbox.inference.tiling import tile_size
 from tensorbox.media.images import find_images, read_image
 
 _LEAST_COMPARED = 20  # a young model has no box above its threshold
@@ -31,20 +30,22 @@ class Samples(NamedTuple):
     originals: Iterator[np.ndarray]  # each is read again when it is needed, as they can be large
 
 
-def sample_images(metadata: Metadata, given: Path | None, most: int, needed: bool) -> Samples:
+def sample_images(
+    how: Preprocessing, data: Data, given: Path | None, most: int, needed: bool
+) -> Samples:
     """Up to `most` images from `given`, or else from the training set if it is still there.
 
     Finding none is an error if they are `needed` or were `given`.
     """
 
     def read(path: Path) -> np.ndarray:
-        return read_image(path, contrast=metadata.contrast)
+        return read_image(path, contrast=how.contrast)
 
     images: dict[Path, np.ndarray] = {}
-    source = given or metadata.data.train_idl
+    source = given or data.train_idl
     cause = f"{source} lists none." if source else "the run does not record its training images."
     try:
-        paths = _image_paths(Path(source), metadata.data.label_format) if source else []
+        paths = _image_paths(Path(source), data.label_format) if source else []
     except TensorBoxError as error:
         paths, cause = [], str(error)
     for index in np.random.default_rng(0).permutation(len(paths)):
@@ -53,7 +54,7 @@ def sample_images(metadata: Metadata, given: Path | None, most: int, needed: boo
         except TensorBoxError as error:
             cause = str(error)
             continue
-        seen = network_size(metadata.sizing, (image.shape[1], image.shape[0]))
+        seen = how.seen((image.shape[1], image.shape[0]))
         images[paths[index]] = resized(image, seen)
         if len(images) == most:
             break
@@ -82,12 +83,12 @@ def check(export: Engine, checkpoint: Engine, images: Sequence[np.ndarray], loss
 
     Too little agreement is an error, or for a `lossy` export a warning.
     """
-    image = _large_image(checkpoint.metadata.sizing, images)
+    image = _large_image(checkpoint.description.preprocessing, images)
     (ours, _), (theirs, _) = export(image), checkpoint(image)
     least_iou, score_gap = (0.5, 0.2) if lossy else (0.95, 0.01)
     agree = np.concatenate(
         [
-            _found_in(first, second, checkpoint.metadata.threshold, least_iou, score_gap)
+            _found_in(first, second, checkpoint.description.threshold, least_iou, score_gap)
             for first, second in ((ours, theirs), (theirs, ours))
         ]
     )
@@ -121,11 +122,11 @@ def _found_in(
     return (same & (best.labels[:, None] == second.labels)).any(axis=1)
 
 
-def _large_image(sizing: Sizing, images: Sequence[np.ndarray]) -> np.ndarray:
+def _large_image(how: Preprocessing, images: Sequence[np.ndarray]) -> np.ndarray:
     """A mosaic with odd sides, so large that it has to be shrunk for the network."""
-    width = min(max(1601, int(1.3 * max(tile_size(sizing))) | 1), 6001)
+    width = min(max(1601, int(1.3 * max(how.tile)) | 1), 6001)
     size = width, int(width * 0.6) | 1
-    seen = network_size(sizing, size)
+    seen = how.seen(size)
     random = np.random.default_rng(0)
     if not images:
         images = [resized(random.integers(256, size=(24, 32, 3), dtype=np.uint8), seen)]

@@ -10,11 +10,9 @@ from pathlib import Path
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from tensorbox.hypes.sizing import network_size
-from tensorbox.inference.metadata import METADATA_NAME, Metadata
+from tensorbox.inference.description import JSON_NAME, Description
+from tensorbox.inference.export.serving import IMAGE
 from tensorbox.inference.pipeline import network_input
-from tensorbox.inference.serving import IMAGE
-from tensorbox.inference.tiling import tile_size
 from tensorbox.model.network import Network
 from tensorbox.model.quantisation import NO_RANGES, LearnedRanges
 from tensorbox.system.runtime import native_stderr_hidden, tf
@@ -26,13 +24,13 @@ _SEVERAL_OUTPUTS = ["SPLIT", "SPLIT_V", "UNPACK"]  # TensorFlow 2.20 cannot excl
 
 def write(
     network: Network,
-    metadata: Metadata,
+    description: Description,
     out: Path,
     calibration: Iterable[np.ndarray] = (),
     ranges: LearnedRanges = NO_RANGES,
 ) -> None:
     """Write `out`. With `calibration`, typical images at their own sizes, it is quantised."""
-    images = [network_input(metadata.sizing, image).pixels for image in calibration]
+    images = [network_input(description.preprocessing, image).pixels for image in calibration]
     module = tf.Module()
     module.weights = list(network.variables)
     function = tf.function(lambda images: network.candidates(images)._asdict(), autograph=False)
@@ -45,14 +43,13 @@ def write(
         )
 
     # Any size works. A client that does not resize the input gets that of the training images.
-    width, height = metadata.sizing.typical_size or tile_size(metadata.sizing)
-    width, height = network_size(metadata.sizing, (width, height))
+    width, height = description.preprocessing.typical_input
     graph = schema.Model.GetRootAs(content).Subgraphs(0)
     graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:3] = height, width
     out.write_bytes(content)
     # LiteRT's convention for the files that belong to a model: a zip archive at its end.
     with zipfile.ZipFile(out, "a") as attached:
-        attached.writestr(METADATA_NAME, metadata.to_json())
+        attached.writestr(JSON_NAME, description.to_json())
 
 
 def _quantised(

@@ -1,74 +1,62 @@
 """Writing ONNX files: the whole serving graph, or the network alone in a portable form."""
 
 from collections.abc import Iterable
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorbox import __version__
-from tensorbox.inference.engines.onnx import channels_first
-from tensorbox.inference.export.onnx_conversion import convert, convert_network
-from tensorbox.inference.export.onnx_int8 import quantised
-from tensorbox.inference.metadata import METADATA_NAME, Metadata
+from tensorbox.inference.description import JSON_NAME, Description
+from tensorbox.inference.engines.onnx import PORTABLE_INPUT, channels_first
+from tensorbox.inference.export.serving import IMAGE, serve
 from tensorbox.inference.pipeline import network_input
-from tensorbox.inference.serving import IMAGE, serve
+from tensorbox.media.images import Size
 from tensorbox.model.network import Network
+from tensorbox.model.onnx.conversion import convert
+from tensorbox.model.onnx.int8 import quantised
 from tensorbox.model.quantisation import NO_RANGES, LearnedRanges
 from tensorbox.system.runtime import tf
 
 
-def write(
-    network: Network,
-    metadata: Metadata,
-    out: Path,
-    calibration: Iterable[np.ndarray] | None = None,
-    ranges: LearnedRanges = NO_RANGES,
-) -> None:
-    """Write the file that `encode` gives."""
-    out.write_bytes(encode(network, metadata, calibration, ranges))
-
-
 def encode(
     network: Network,
-    metadata: Metadata,
+    description: Description,
+    portable: bool,
     calibration: Iterable[np.ndarray] | None = None,
     ranges: LearnedRanges = NO_RANGES,
 ) -> bytes:
-    """An ONNX file of the kind that `metadata.portable` says.
-
-    With `calibration`, typical images [height, width, 3] at their own sizes, it is quantised.
-    """
+    """An ONNX file. With `calibration`, typical images at their own sizes, it is quantised."""
+    how = description.preprocessing
 
     def as_input(image: np.ndarray) -> np.ndarray:
-        if metadata.portable:
-            return channels_first(network_input(metadata.sizing, image).pixels[None])
-        return image[None]
+        return channels_first(network_input(how, image).pixels[None]) if portable else image[None]
 
-    model = (_portable if metadata.portable else _serving)(network, metadata)
+    model = _portable(network, how.fixed_size) if portable else _serving(network, description)
     if calibration is not None:
-        model = quantised(model, map(as_input, calibration), ranges)
+        model = quantised(model, map(as_input, calibration), ranges.around)
     model.producer_name, model.producer_version = "TensorBox", __version__
     del model.metadata_props[:]
-    model.metadata_props.add(key=METADATA_NAME, value=metadata.to_json())
+    model.metadata_props.add(key=JSON_NAME, value=description.to_json())
     return model.SerializeToString()
 
 
-def _serving(network: Network, metadata: Metadata) -> Any:
-    model = convert(lambda images: serve(network, metadata.sizing, metadata.stitch, images), IMAGE)
+def _serving(network: Network, description: Description) -> Any:
+    model = convert(partial(serve, network, description.preprocessing, description.stitch), [IMAGE])
     _name_axes(model.graph.input[0], ["", "height", "width"])
     return model
 
 
-def _portable(network: Network, metadata: Metadata) -> Any:
+def _portable(network: Network, size: Size | None) -> Any:
     """From floats [batch, 3, height, width] to every cell's boxes, as fractions, and scores."""
 
     def cells(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        boxes, scores = network.candidates(images)
-        sides = tf.cast(tf.gather(tf.shape(images), [2, 1, 2, 1]), tf.float32)
+        boxes, scores = network.candidates(tf.transpose(images, [0, 2, 3, 1]))
+        sides = tf.cast(tf.gather(tf.shape(images), [3, 2, 3, 2]), tf.float32)
         return {"boxes": boxes / sides, "scores": scores}
 
-    model = convert_network(cells, metadata.fixed_size)
+    width, height = size or (None, None)
+    model = convert(cells, [tf.TensorSpec([None, 3, height, width], name=PORTABLE_INPUT)])
     _name_axes(model.graph.input[0], ["batch", "", "height", "width"])
     for output in model.graph.output:
         _name_axes(output, ["batch", "cells"])

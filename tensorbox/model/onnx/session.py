@@ -6,22 +6,34 @@ from typing import Any
 import numpy as np
 
 from tensorbox.console import native_stderr_hidden, warn
-from tensorbox.inference.extras import import_extra
-from tensorbox.inference.parallel import threads
+from tensorbox.model.onnx import first_line
+from tensorbox.system.extras import import_extra
+from tensorbox.system.hardware import cores
 
 _CPU, _GPU = "CPUExecutionProvider", "CUDAExecutionProvider"
+_this_thread = threading.local()
+
+
+def threads() -> int:
+    """How many threads a runtime gets. By default it would count cores that are not ours."""
+    return min(cores(), 8)  # one image gives too little work for more
+
+
+def work_alone() -> None:
+    """Keep this thread's calls to one core, which is faster where each core has such a thread."""
+    _this_thread.is_alone = True
 
 
 class Session:
-    """A model with one input. Threads may share it. Messages call it `name`.
+    """A model that threads may share. Messages call it `name`.
 
-    Making one raises the runtime's own error, whose types have no common base, if the CPU cannot
-    run the model either.
+    `spinning=False` is for a process that does other work too: idle threads then leave the cores.
+    A model that the CPU cannot run raises the runtime's own error, whose types have no common base.
     """
 
-    def __init__(self, content: bytes, name: object) -> None:
+    def __init__(self, content: bytes, name: object, spinning: bool = True) -> None:
         self._runtime = import_extra("onnxruntime")
-        self._content, self._name = content, name
+        self._content, self._name, self._spinning = content, name, spinning
         self._lock = threading.Lock()
         self._on_cpu: dict[int, Any] = {}  # by the number of threads
         self._on_gpu = None
@@ -29,23 +41,23 @@ class Session:
             self._on_gpu = self._gpu_session()
         session = self._on_gpu or self._cpu_session(threads())
         self.properties: dict[str, str] = session.get_modelmeta().custom_metadata_map
-        self._inputs = [each.name for each in session.get_inputs()]
+        self.inputs = [each.name for each in session.get_inputs()]
         self._outputs = [each.name for each in session.get_outputs()]
 
     @property
     def is_on_gpu(self) -> bool:
         return self._on_gpu is not None
 
-    def __call__(self, value: np.ndarray, one_thread: bool = False) -> dict[str, np.ndarray]:
-        """The outputs by name. `one_thread` is faster where every core makes calls of its own."""
-        feed = {self._inputs[0]: value}
+    def __call__(self, *values: np.ndarray) -> dict[str, np.ndarray]:
+        """The outputs by name, for the inputs in their order."""
+        feed = dict(zip(self.inputs, values, strict=True))
         if session := self._on_gpu:
             try:
                 return dict(zip(self._outputs, session.run(None, feed), strict=True))
             except Exception as error:
                 self._on_gpu = None
                 self._warn_of_gpu(error)
-        session = self._cpu_session(1 if one_thread else threads())
+        session = self._cpu_session(1 if hasattr(_this_thread, "is_alone") else threads())
         return dict(zip(self._outputs, session.run(None, feed), strict=True))
 
     def _cpu_session(self, count: int) -> Any:
@@ -68,12 +80,13 @@ class Session:
         return session
 
     def _opened(self, providers: list[str], count: int) -> Any:
+        # Not `session.set_denormal_as_zero`: it changes the arithmetic of the calling thread too.
         options = self._runtime.SessionOptions()
         options.log_severity_level = 4  # errors arrive as exceptions
         options.intra_op_num_threads = count
+        options.add_session_config_entry("session.intra_op.allow_spinning", f"{self._spinning:d}")
         # Its own fallback prints to standard output, and would hide from us that it took place.
         return self._runtime.InferenceSession(self._content, options, providers, enable_fallback=0)
 
     def _warn_of_gpu(self, cause: object) -> None:
-        cause = str(cause).strip().partition("\n")[0].rstrip(".")[:200]
-        warn(f"{self._name} runs on the CPU, because it failed on the GPU ({cause}).")
+        warn(f"{self._name} runs on the CPU, because it failed on the GPU ({first_line(cause)}).")

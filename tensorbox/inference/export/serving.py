@@ -1,7 +1,7 @@
 """The serving graph: from an image of any size to the TF Object Detection API's outputs."""
 
-from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.sections import Stitch
+from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.stitching import stitch
 from tensorbox.model.network import Network
 from tensorbox.system.runtime import tf
@@ -10,10 +10,10 @@ IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8, name="input_tensor")
 
 
 def serve(
-    network: Network, sizing: Sizing, rule: Stitch, images: tf.Tensor
+    network: Network, how: Preprocessing, rule: Stitch, images: tf.Tensor
 ) -> dict[str, tf.Tensor]:
     """The outputs for one image, padded to `rule.max_boxes`. Boxes are y1, x1, y2, x2 in 0..1."""
-    seen = network_shape(sizing, tf.shape(images)[1:3])
+    seen = network_shape(how, tf.shape(images)[1:3])
     cells = [tf.reshape(x, [-1, *x.shape[2:]]) for x in network.candidates(resize(images, seen))]
     boxes, scores, labels = stitch(cells[0], cells[1], rule, spare=1)
     limit = rule.max_boxes
@@ -38,13 +38,13 @@ def serve(
     }
 
 
-def network_shape(sizing: Sizing, shape: tf.Tensor) -> tf.Tensor:
-    """`sizing.network_size` in the graph, as height and width."""
-    if not sizing.keep_shape:
-        return tf.constant([sizing.image_height, sizing.image_width])
+def network_shape(how: Preprocessing, shape: tf.Tensor) -> tf.Tensor:
+    """`how.seen` in the graph, as height and width."""
+    if how.stretch_to:
+        return tf.constant(how.stretch_to[::-1])
     sides = tf.cast(shape, tf.float64)
-    scale = tf.constant(sizing.image_scale, tf.float64)
-    scale = tf.minimum(scale, sizing.max_image_side / tf.reduce_max(sides))
+    scale = tf.constant(how.scale, tf.float64)
+    scale = tf.minimum(scale, how.max_side / tf.reduce_max(sides))
     return tf.maximum(tf.cast(sides * scale + 0.5, tf.int32), 1)
 
 

@@ -1,52 +1,39 @@
 """Converting a TensorFlow function to ONNX, with rules for the operators that tf2onnx lacks."""
 
 import logging
-import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.inference.extras import import_extra
-from tensorbox.media.images import Size
 from tensorbox.system.runtime import tf
 
 _OPSET = 18  # the first with an antialiased Resize
-_FLOAT, _INT64 = 1, 7  # ONNX's numbers for these types
+_FLOAT, _INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
 
-Function = Callable[[tf.Tensor], dict[str, tf.Tensor]]
+def convert(
+    function: Callable[..., Mapping[str, tf.Tensor]], signature: Sequence[tf.TensorSpec]
+) -> onnx.ModelProto:
+    """A model of `function`. The specs name its inputs, and the function's keys name its outputs.
 
-
-def convert(function: Function, images: tf.TensorSpec) -> Any:
-    """An `onnx.ModelProto` of `function`, whose outputs are named by its dictionary."""
-    # Else it copies the whole graph before each of its passes, which takes most of its time.
-    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
-    model, _ = _converter().convert.from_function(
-        tf.function(function, autograph=False), [images], _OPSET, custom_op_handlers=_rules()
-    )
-    _refuse_unconverted(model)
-    _pad_inside_pooling(model.graph)
-    return model
-
-
-def convert_network(function: Function, size: Size | None) -> Any:
-    """Like `convert`, for a function of float images that has no loops, and many times as fast.
-
-    The model takes `images` [batch, 3, height, width], of `size` if one is given, where `function`
-    takes the channels last. tf2onnx never sees the weights, which it would copy at every step, and
-    ONNX Runtime does the simplifying in its place.
+    tf2onnx never sees the weights, which it would copy at every step, and ONNX Runtime does the
+    simplifying in its place. That is many times as fast as tf2onnx's own way.
     """
-    tf2onnx, onnx = _converter(), import_extra("onnx")
-    traced = tf.function(
-        lambda images: function(tf.transpose(images, [0, 2, 3, 1])), autograph=False
-    ).get_concrete_function(tf.TensorSpec([None, 3, None, None], name="images"))
+    import tf2onnx  # after TensorFlow, which has to be imported our way
+
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    traced = tf.function(function, autograph=False).get_concrete_function(*signature)
     graph, weights = _without_weights(traced)
+    inputs = {
+        tensor.name: spec.name for tensor, spec in zip(traced.inputs, signature, strict=False)
+    }
     named = tf.nest.pack_sequence_as(traced.structured_outputs, traced.outputs)
     outputs = {tensor.name: name for name, tensor in named.items()}
     model = tf2onnx.tfonnx.process_tf_graph(
@@ -54,17 +41,14 @@ def convert_network(function: Function, size: Size | None) -> Any:
         continue_on_error=True,
         opset=_OPSET,
         custom_op_handlers=_rules(),
-        input_names=["images:0", *weights],
+        input_names=[*inputs, *weights],
         output_names=list(outputs),
-        tensors_to_rename={"images:0": "images", **outputs},
+        tensors_to_rename=inputs | outputs,
     ).make_model("")
     _refuse_unconverted(model)
-    (images,) = [each for each in model.graph.input if each.name == "images"]
-    if size:
-        _, _, height, width = images.type.tensor_type.shape.dim
-        width.dim_value, height.dim_value = size
+    declared = {each.name: each for each in model.graph.input}
     del model.graph.input[:]
-    model.graph.input.append(images)
+    model.graph.input.extend(declared[name] for name in inputs.values())
     for name, variable in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(variable.numpy(), name))
     model = _simplified(model)
@@ -95,23 +79,17 @@ def _without_weights(traced: Any) -> tuple[tf.Graph, dict[str, tf.Variable]]:
 
 def _simplified(model: Any) -> Any:
     """With constants folded and transposes cancelled. At this level all operators stay standard."""
-    onnx, runtime = import_extra("onnx"), import_extra("onnxruntime")
-    options = runtime.SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as scratch:
         options.optimized_model_filepath = str(Path(scratch) / "model.onnx")
-        runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         model = onnx.load(options.optimized_model_filepath)
     standard = [each for each in model.opset_import if not each.domain]
     del model.opset_import[:], model.graph.value_info[:]
     model.opset_import.extend(standard)
     return model
-
-
-def _converter() -> ModuleType:
-    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-    return import_extra("tf2onnx")
 
 
 def _rules() -> dict[str, Any]:
@@ -124,8 +102,7 @@ def _rules() -> dict[str, Any]:
 
 
 def _refuse_unconverted(model: Any) -> None:
-    is_known = import_extra("onnx").defs.has
-    if left := {node.op_type for node in model.graph.node if not is_known(node.op_type)}:
+    if left := {node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type)}:
         raise TensorBoxError(
             f"tf2onnx cannot convert this network's {', '.join(sorted(left))}. "
             "Upgrade tf2onnx, or try another --format."
@@ -137,7 +114,6 @@ def _pad_inside_pooling(graph: Any) -> None:
 
     A ResNet's first map is its largest, and a Pad makes ONNX Runtime copy it three times.
     """
-    onnx = import_extra("onnx")
     constants = {each.name: each for each in graph.initializer}
     readers = defaultdict(list)
     for node in graph.node:

@@ -3,14 +3,13 @@
 import logging
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-from tensorbox.inference.extras import import_extra
-from tensorbox.model.quantisation import LearnedRanges, Range
+import onnx
+from onnxruntime import quantization as tools
 
 _BETWEEN_CONVOLUTIONS = ("Add", "Concat", "MaxPool", "Pad", "Relu")
 _LARGE_MATRIX = 2**17  # weights. A transformer's matrices have more, and a decoder's usually fewer
@@ -18,17 +17,23 @@ _LARGE_MATRIX = 2**17  # weights. A transformer's matrices have more, and a deco
 _WEIGHTS = {"per_channel": True, "reduce_range": True}
 
 
-def quantised(model: Any, calibration: Iterable[np.ndarray], ranges: LearnedRanges) -> Any:
-    """An `onnx.ModelProto` in 8 bits. `calibration` gives typical values of its input.
+Range = tuple[float, float]
+# From a convolution's filters [rows, columns, inputs, outputs], its input's and its output's range.
+KnownRanges = Callable[[np.ndarray], tuple[Range | None, Range | None]]
 
-    Convolutions get fixed ranges: the learned `ranges`, and elsewhere those of the calibration.
+
+def quantised(
+    model: onnx.ModelProto, calibration: Iterable[np.ndarray], ranges: KnownRanges | None = None
+) -> onnx.ModelProto:
+    """A copy of `model` in 8 bits. `calibration` gives typical values of its input.
+
+    Convolutions get fixed ranges: the known `ranges`, and elsewhere those of the calibration.
     Each large matrix product measures its own input as it runs, because a transformer's values have
     outliers that no fixed range suits.
     """
-    onnx, tools = import_extra("onnx"), import_extra("onnxruntime.quantization")
     feeds = ({model.graph.input[0].name: value} for value in calibration)
 
-    class Reader(tools.CalibrationDataReader):  # type: ignore[name-defined]
+    class Reader(tools.CalibrationDataReader):
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(feeds, None)
 
@@ -49,7 +54,9 @@ def quantised(model: Any, calibration: Iterable[np.ndarray], ranges: LearnedRang
                 nodes_to_quantize=_integer_nodes(model.graph),
                 activation_type=tools.QuantType.QUInt8,
                 weight_type=tools.QuantType.QInt8,
-                extra_options={"TensorQuantOverrides": _learned(model.graph, ranges)},
+                extra_options={
+                    "TensorQuantOverrides": _learned(model.graph, ranges) if ranges else {}
+                },
                 **_WEIGHTS,
             )
             return onnx.load(path)
@@ -57,15 +64,15 @@ def quantised(model: Any, calibration: Iterable[np.ndarray], ranges: LearnedRang
         logging.disable(logging.NOTSET)
 
 
-def _learned(graph: Any, ranges: LearnedRanges) -> dict[str, list[dict[str, np.ndarray]]]:
+def _learned(graph: Any, ranges: KnownRanges) -> dict[str, list[dict[str, np.ndarray]]]:
     """The learned ranges by the names of their tensors, as the quantiser takes them."""
-    to_array = import_extra("onnx").numpy_helper.to_array
+    to_array = onnx.numpy_helper.to_array
     constants = {each.name: each for each in graph.initializer}
     after_relu = {node.input[0]: node.output[0] for node in graph.node if node.op_type == "Relu"}
     found: dict[str, Range] = {}
     for node in graph.node:
         if node.op_type == "Conv" and node.input[1] in constants:
-            taken, given = ranges.around(to_array(constants[node.input[1]]).transpose(2, 3, 1, 0))
+            taken, given = ranges(to_array(constants[node.input[1]]).transpose(2, 3, 1, 0))
             output = node.output[0]  # the quantiser merges it with that of a ReLU
             pairs = (node.input[0], taken), (output, given), (after_relu.get(output, output), given)
             found |= {name: bounds for name, bounds in pairs if bounds}
