@@ -34,7 +34,7 @@ def has_model(options: argparse.Namespace) -> bool:
 
 
 def detector_from(options: argparse.Namespace) -> "Detector":
-    """The model of `--weights` or `--find`, with `--tau` and `--max_boxes` if the command has them."""
+    """The model of `--weights` or `--find`, with any `--tau` and `--max_boxes`."""
     from tensorbox.inference import Detector
 
     changes = {key: getattr(options, key, None) for key in ("tau", "max_boxes")}

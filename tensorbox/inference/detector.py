@@ -68,7 +68,7 @@ class Detector:
         """A ready-made model that finds the things with these names, without any training."""
         from tensorbox.inference import ready_made
 
-        load = partial(ready_made.load_engine, names, tau, max_boxes)
+        load = partial(ready_made.load, names, tau, max_boxes)
         return cls(load(), load)
 
     @property

@@ -18,6 +18,7 @@ from tensorbox.inference.batching import find_in_each
 from tensorbox.inference.engines import Engine
 from tensorbox.inference.merging import Found, merge, near_pairs, paired_intersections, paired_ious
 from tensorbox.inference.pipeline import padded
+from tensorbox.media.images import Size
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
 _AT_EDGE = 0.02  # a side this near a seam, as a share of the tile, may have been cut by it
@@ -35,12 +36,12 @@ class _Tile(NamedTuple):
     private: np.ndarray  # the part of the window that no neighbour sees
 
 
-def tiled(engine: Engine, image: np.ndarray) -> tuple[Found, float]:
+def tiled(engine: Engine, image: np.ndarray, tile_size: Size | None = None) -> tuple[Found, float]:
     """The boxes of the whole image, and the best score that the limit dropped in any tile."""
     model = engine.description
     how, rule = model.preprocessing, model.stitch
     thresholds = np.array([model.thresholds[name] for name in model.classes])
-    size, tile = np.array(image.shape[1::-1]), np.array(how.tile)
+    size, tile = np.array(image.shape[1::-1]), np.array(tile_size or how.tile)
     if (size <= tile).all():
         return engine(image)
 

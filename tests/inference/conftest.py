@@ -15,7 +15,10 @@ from tensorbox.inference.pipeline import in_image_pixels
 
 TINY = {
     "recipe": "tuned",
+    "slim_basename": "resnet18",
     "slim_ckpt": "random",
+    "use_lstm": False,
+    "use_rezoom": False,
     "slim_top_lname": "layer1.0",
     "later_feat_channels": 16,
     "early_feat_channels": 8,
@@ -30,10 +33,10 @@ class PaintEngine:
 
     source = Path("paint")
 
-    def __init__(self, changes, widest=60, thresholds={}):
+    def __init__(self, changes, widest=60, thresholds=None):
         settings = {"max_image_side": 100, "use_rezoom": True}
         hypes = load_hypes(TINY | settings | changes)
-        self.description = described(hypes).changed(threshold=0.5, thresholds=thresholds)
+        self.description = described(hypes).changed(threshold=0.5, thresholds=thresholds or {})
         self.widest, self.passes = widest, []
 
     def __call__(self, image):

@@ -1,7 +1,7 @@
 """The one route from TensorFlow to ONNX Runtime, for prediction, exports and frozen encoders.
 
-`conversion.convert` makes a model of a function, `int8.quantised` makes an 8-bit copy of it, `cache`
-keeps either, and `session.Session` runs it. Only the conversion imports TensorFlow.
+`conversion.convert` makes a model of a function, `int8.quantised` makes an 8-bit copy of it,
+`cache` keeps either, and `session.Session` runs it. Only the conversion imports TensorFlow.
 """
 
 

@@ -16,6 +16,8 @@ _this_thread = threading.local()
 
 def threads() -> int:
     """How many threads a runtime gets. By default it would count cores that are not ours."""
+    if hasattr(_this_thread, "is_alone"):
+        return 1
     return min(cores(), 8)  # one image gives too little work for more
 
 
@@ -57,7 +59,7 @@ class Session:
             except Exception as error:
                 self._on_gpu = None
                 self._warn_of_gpu(error)
-        session = self._cpu_session(1 if hasattr(_this_thread, "is_alone") else threads())
+        session = self._cpu_session(threads())
         return dict(zip(self._outputs, session.run(None, feed), strict=True))
 
     def _cpu_session(self, count: int) -> Any:
