@@ -146,7 +146,8 @@ def _resize(graph: Any, node: Any, name: str, _: Any) -> None:
     images, shape = node.input[:2]
     sizes = [_constant(graph, name, "batch", [1]), _int64(graph, shape)]
     sizes.append(_constant(graph, name, "channels", [3]))
-    inputs = [images, "", "", _op(graph, "Concat", *sizes, axis=0)]
+    four = _constant(graph, name, "rank", [4])  # ONNX refuses sizes of a length that it cannot tell
+    inputs = [images, "", "", _op(graph, "Reshape", _op(graph, "Concat", *sizes, axis=0), four)]
     attributes = {"mode": "cubic", "cubic_coeff_a": -0.5, "antialias": 1, "exclude_outside": 1}
     result = graph.make_node("Resize", inputs, attributes, dtypes=[graph.get_dtype(images)])
     _replace(graph, node, "Cast", [result.output[0]], to=_FLOAT)
