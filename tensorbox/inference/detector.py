@@ -230,7 +230,7 @@ def description_of(detector: Detector) -> Description:
 def metadata_of(detector: Detector) -> Any:
     from types import SimpleNamespace
 
-    from tensorbox.hypes.loading import all_values
+    from tensorbox.hypes.keys import all_values
     from tensorbox.inference.provenance import hypes_of
 
     hypes: Any = hypes_of(detector)
