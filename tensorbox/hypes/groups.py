@@ -19,7 +19,7 @@ from tensorbox.hypes.fields import (
 )
 from tensorbox.media.images.contrast import Contrast
 
-# Each is defined by a module in tensorbox/model/backbones.
+# Each is defined by a module in tensorbox/model/encoders.
 BackboneName = Literal[
     "resnet18",
     "resnet50",
@@ -30,6 +30,7 @@ BackboneName = Literal[
     "resnet_v1_101",
     "resnet_v2_152",
 ]
+SemanticName = Literal["dinov2_small"]
 
 TokenGrid = Annotated[list[Annotated[int, Field(ge=2, le=64)]], Field(min_length=2, max_length=2)]
 
@@ -101,7 +102,7 @@ class NetworkSettings(Cells):
     freeze_through: Annotated[str | None, Derived] = None
     """The backbone's last end point that does not learn. It follows from the backbone. With
     `null`, all of it learns."""
-    semantic_model: Annotated[Literal["dinov2_small"] | None, TUNED] = "dinov2_small"
+    semantic_model: Annotated[SemanticName | None, TUNED] = "dinov2_small"
     """Tuned: a frozen encoder that sees each whole image, and tells the neck what kind of thing is
     where. With `slim_ckpt=random` the default is `null`, so that nothing is downloaded."""
     semantic_patches: Annotated[int, Field(ge=2, le=45), TUNED] = 23

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tensorbox.model.quantisation import INPUT, OUTPUT, Rounding
 from tensorbox.system.runtime import tf
 
 Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray]
@@ -65,7 +64,7 @@ class Mode(NamedTuple):
     training: bool = False
     dropout_seed: tf.Tensor | None = None  # [2] int64; None turns dropout off
     compiled: bool = False  # by XLA, which has its own kernels
-    rounding: Rounding | None = None  # to 8 bits, in quantisation-aware training
+    rounding: Callable[["Conv", tf.Tensor, "Mode"], tf.Tensor] | None = None  # runs each Conv
 
 
 @dataclass(frozen=True)
@@ -157,18 +156,20 @@ class Conv(tf.Module):
             self.batch_norm = BatchNorm(scope / "BatchNorm", outputs, norm)
 
     def __call__(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
-        def rounded(x: tf.Tensor, end: str) -> tf.Tensor:
-            return mode.rounding.activations(self.scope.path + end, x) if mode.rounding else x
+        if mode.rounding:
+            return mode.rounding(self, x, mode)
+        return self.finished(self.filtered(x, self.weights), mode)
 
-        filters = mode.rounding.filters(self.weights) if mode.rounding else self.weights
-        x = self._filtered(rounded(x, INPUT), tf.cast(filters, x.dtype))
-        if self.batch_norm:  # which exports leave in floats
-            x = self.batch_norm(rounded(x, OUTPUT), mode)
-            return tf.nn.relu(x) if self.relu else x
-        x = tf.nn.bias_add(x, tf.cast(self.biases, x.dtype))
-        return rounded(tf.nn.relu(x) if self.relu else x, OUTPUT)
+    def finished(self, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """All that follows the filters."""
+        if self.batch_norm:
+            x = self.batch_norm(x, mode)
+        else:
+            x = tf.nn.bias_add(x, tf.cast(self.biases, x.dtype))
+        return tf.nn.relu(x) if self.relu else x
 
-    def _filtered(self, x: tf.Tensor, filters: tf.Tensor) -> tf.Tensor:
+    def filtered(self, x: tf.Tensor, filters: tf.Tensor) -> tf.Tensor:
+        filters = tf.cast(filters, x.dtype)
         if not self.depthwise:
             return tf.nn.conv2d(x, filters, self.stride, self.padding)
         filters, strides = tf.transpose(filters, [0, 1, 3, 2]), [1, self.stride, self.stride, 1]

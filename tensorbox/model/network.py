@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from tensorbox.feed.precomputed import FRAME, TOKEN_STEP, TOKENS
 from tensorbox.hypes.settings import ModelSettings
 from tensorbox.model import classic, tuned
+from tensorbox.model.encoders.chain import FRAME, Encoder
 from tensorbox.model.geometry import corners, whole_frame
 from tensorbox.model.layers import Conv, Mode, name_of
 from tensorbox.model.parts import Candidates, Outputs
@@ -25,6 +25,10 @@ class Network(tf.Module):
         self.semantic_model = parts.semantic_model
         self._levels = settings.pyramid_levels
 
+    @property
+    def encoders(self) -> list[Encoder]:
+        return [each for each in (self.backbone, self.semantic_model) if each]
+
     def __call__(
         self,
         images: tf.Tensor,
@@ -33,15 +37,11 @@ class Network(tf.Module):
     ) -> Outputs:
         """Predict every cell of `images` [batch, height, width, 3], RGB floats from 0 to 255.
 
-        `known` holds features that need not be computed again; see `feed.precomputed`.
+        `known` holds features that need not be computed again; see `training.frozen`.
         """
-        known = known or {}
-        maps = self.backbone(images, mode, known)
-        if self.semantic_model:
-            tokens = known[TOKENS] if TOKENS in known else self.semantic_model(images)
-            unit = TOKEN_STEP if tokens.dtype == tf.int8 else 1
-            maps[TOKENS] = tf.cast(tokens, images.dtype) * unit
-            maps[FRAME] = known.get(FRAME, whole_frame(images))
+        maps = {FRAME: (known or {}).get(FRAME, whole_frame(images))}
+        for encoder in self.encoders:
+            maps |= encoder(images, mode, known)
         features = self.neck(maps, mode)
         hidden = self.decoder(features.cells)
         first = self.head(hidden, features, mode)
@@ -51,7 +51,9 @@ class Network(tf.Module):
     def candidates(self, images: tf.Tensor) -> Candidates:
         """The scored boxes of all pyramid levels of `images`, of any type, ready for stitching."""
         images = tf.cast(images, tf.float32)
-        known = {TOKENS: self.semantic_model(images)} if self.semantic_model else {}
+        known: dict[str, tf.Tensor] = {}  # all levels show the same whole image
+        for encoder in self.encoders:
+            known |= encoder(images, Mode()) if encoder.is_per_image else {}
         return on_every_level(lambda x: self.placed(self(x, known=known)), images, self._levels)
 
     def placed(self, outputs: Outputs) -> Candidates:

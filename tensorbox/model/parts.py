@@ -7,8 +7,7 @@ cell's. Cells are numbered grid by grid, finest first, then row by row.
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from tensorbox.model.backbones import Backbone
-from tensorbox.model.dinov2 import DinoV2
+from tensorbox.model.encoders import Encoder
 from tensorbox.model.layers import Mode, dimensions
 from tensorbox.system.runtime import tf
 
@@ -57,7 +56,7 @@ class Targets(NamedTuple):
 
 
 class Neck(Protocol):
-    """Turns the backbone's maps, by end point, into one feature vector for each cell."""
+    """Turns the encoders' maps, by end point, into one feature vector for each cell."""
 
     def __call__(self, maps: dict[str, tf.Tensor], mode: Mode) -> Features: ...
 
@@ -102,13 +101,13 @@ class Criterion(Protocol):
 class Parts(NamedTuple):
     """The layers that a recipe's `build_parts` returns."""
 
-    backbone: Backbone
+    backbone: Encoder
     neck: Neck
     decoder: Decoder
     head: Head
     rezoom: Rezoom | None
     class_outputs: list[tf.Variable]  # those whose last axis ends with one entry for each class
-    semantic_model: DinoV2 | None = None
+    semantic_model: Encoder | None = None
 
 
 def as_cells(maps: Sequence[tf.Tensor], stride: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tensorbox.model.layers import Conv, Mode
 from tensorbox.system.runtime import tf
 
 INPUT, OUTPUT = "/input_range", "/output_range"  # after a convolution's name
@@ -50,6 +51,14 @@ class Rounding:
         self.seen: dict[str, tf.Tensor] = {}
         self._ranges = ranges
         self._rounded: set[object] = set()
+
+    def __call__(self, conv: Conv, x: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """What `conv` gives in 8 bits."""
+        name = conv.scope.path
+        x = conv.filtered(self.activations(name + INPUT, x), self.filters(conv.weights))
+        if conv.batch_norm:  # which exports leave in floats
+            return conv.finished(self.activations(name + OUTPUT, x), mode)
+        return self.activations(name + OUTPUT, conv.finished(x, mode))
 
     def activations(self, name: str, x: tf.Tensor) -> tf.Tensor:
         """`x` at 256 levels. What comes straight from another convolution has them already."""

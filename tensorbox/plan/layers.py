@@ -14,7 +14,7 @@ LAYER_KEYS = (
 
 def choose_layers(hypes: Hypes, accelerator: str | None) -> tuple[Hypes, list[str]]:
     """Complete what `hypes` leave open, and return them with a line for each choice."""
-    from tensorbox.model.backbones import ARCHITECTURES  # which imports TensorFlow
+    from tensorbox.model.encoders import ARCHITECTURES  # which imports TensorFlow
 
     choices = Choices(hypes)
     if hypes.solver.weights and not choices.are_given(*LAYER_KEYS):

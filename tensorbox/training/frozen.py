@@ -8,9 +8,11 @@ import numpy as np
 from tensorbox.feed.precomputed import Arrays, Precomputer, TokenCache
 from tensorbox.feed.samples import Samples
 from tensorbox.hypes.settings import StepSettings
-from tensorbox.model.dinov2 import DinoV2
+from tensorbox.media.images import Size
+from tensorbox.model.encoders import Encoder
 from tensorbox.model.int8.resnet import has_8_bit_copy, resnet_in_8_bits
 from tensorbox.model.int8.transformer import transformer_in_8_bits
+from tensorbox.model.layers import Mode
 from tensorbox.model.network import Network
 from tensorbox.system.runtime import tf
 
@@ -27,9 +29,9 @@ def precomputer(
     """
     tokens = maps = None
     int8, freeze_through = settings.solver.frozen_int8, settings.freeze_through
-    if model := network.semantic_model:
-        shape = (*model.grid[::-1], model.channels)
-        tokens = TokenCache(_on_any_image(model, int8), shape, cache_mb)
+    if (model := network.semantic_model) and (size := model.input_size):
+        shape = size[1] // model.top.stride, size[0] // model.top.stride, model.top.channels
+        tokens = TokenCache(_on_any_image(model, size, int8), shape, cache_mb)
     # Quantisation-aware training has to see every layer, to learn its range.
     if (
         int8
@@ -71,11 +73,12 @@ def _rebuilt(
     return precomputer(network, settings, samples, cache_mb)
 
 
-def _on_any_image(model: DinoV2, int8: bool) -> Callable[[np.ndarray], np.ndarray]:
-    run = transformer_in_8_bits(model) if int8 else tf.function(model.on_patches, autograph=False)
+def _on_any_image(model: Encoder, size: Size, int8: bool) -> Callable[[np.ndarray], np.ndarray]:
+    exact = tf.function(lambda images: model(images, Mode())[model.top.name], autograph=False)
+    run = transformer_in_8_bits(model, size) if int8 else exact
 
     def tokens(image: np.ndarray) -> np.ndarray:
-        stretched = cv2.resize(np.float32(image), model.input_size, interpolation=cv2.INTER_LINEAR)
+        stretched = cv2.resize(np.float32(image), size, interpolation=cv2.INTER_LINEAR)
         return np.asarray(run(stretched[None]))[0]
 
     return tokens

@@ -8,7 +8,6 @@ from tensorbox.annotations.dataset import UNNAMED
 from tensorbox.console import count, say
 from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.model.layers import name_of
-from tensorbox.model.pretrained import load_pretrained
 from tensorbox.runs.checkpoints import HYPES_FILE, Checkpoint, candidates
 from tensorbox.runs.folder import set_aside
 from tensorbox.runs.hypes_file import class_names, read_run_hypes
@@ -56,9 +55,11 @@ def _load_weights(learner: Learner, classes: list[str]) -> int:
     settings = learner.settings
     if settings.solver.weights:
         return _transfer(read_first_whole(candidates(settings.solver.weights)), learner, classes)
-    load_pretrained(learner.network.backbone, settings.model.layers.slim_ckpt)
+    learner.network.backbone.load_pretrained(settings.model.layers.slim_ckpt)
     if learner.network.semantic_model:
-        learner.network.semantic_model.load_pretrained(settings.model.layers.semantic_ckpt)
+        learner.network.semantic_model.load_pretrained(
+            settings.model.layers.semantic_ckpt, "semantic_ckpt"
+        )
     return 0
 
 
@@ -85,9 +86,9 @@ def _transfer(contents: Contents, learner: Learner, classes: list[str]) -> int:
             "Leave out --hypes to use the run's own."
         )
     say(f"Weights: {len(variables) - len(anew)} of {len(variables)} variables from {prefix}.")
-    if (model := network.semantic_model) and name_of(model.patches) in anew:
-        model.load_pretrained(learner.settings.model.layers.semantic_ckpt)
-        anew = [name for name in anew if not name.startswith(f"{model.name_in_hypes}/")]
+    if (model := network.semantic_model) and name_of(model.variables[0]) in anew:
+        model.load_pretrained(learner.settings.model.layers.semantic_ckpt, "semantic_ckpt")
+        anew = [name for name in anew if not name.startswith(f"{model.architecture.name}/")]
     if anew:
         layers = sorted({name.rpartition("/")[0] if name.count("/") > 1 else name for name in anew})
         say(f"  Starting anew: {', '.join(layers)}.")

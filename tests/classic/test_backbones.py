@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorbox.hypes import load_hypes
-from tensorbox.model.backbones import ARCHITECTURES, Backbone
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
 from tensorbox.model.layers import Mode
 from tensorbox.model.network import Network
 from tensorbox.system.runtime import tf
@@ -54,7 +54,7 @@ def test_every_variable_learns_under_the_tuned_recipe(name, top):
 def test_onnx_and_litert_compute_the_same_maps(name, top):
     tf2onnx, onnxruntime = pytest.importorskip("tf2onnx"), pytest.importorskip("onnxruntime")
     litert = pytest.importorskip("ai_edge_litert.interpreter")
-    backbone = Backbone(ARCHITECTURES[name], top, ARCHITECTURES[name].pixels, folded=False, seed=0)
+    backbone = Encoder(ARCHITECTURES[name], top, ARCHITECTURES[name].pixels, folded=False, seed=0)
     images = np.random.default_rng(0).uniform(0, 255, (1, 70, 97, 3)).astype(np.float32)
     run = tf.function(lambda x: backbone(x, Mode())[top], autograph=False)
 

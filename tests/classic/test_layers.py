@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tensorbox.model.backbones.pooling import max_pool
+from tensorbox.model.encoders.pooling import max_pool
 from tensorbox.model.layers import BatchNorm, Mode, Norm, Scope
 from tensorbox.system.runtime import tf
 

@@ -10,7 +10,7 @@ from tensorbox.hypes import load_hypes
 from tensorbox.hypes.keys import all_values
 from tensorbox.hypes.loading import shipped_hypes
 from tensorbox.model import classic
-from tensorbox.model.backbones import ARCHITECTURES
+from tensorbox.model.encoders import ARCHITECTURES
 
 
 def end_points(hypes):

@@ -11,8 +11,8 @@ import pytest
 
 from tensorbox import model
 from tensorbox.errors import DownloadError, TensorBoxError
-from tensorbox.model.backbones import ARCHITECTURES, Backbone
-from tensorbox.model.pretrained import deadline, load_pretrained, slim
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
+from tensorbox.model.pretrained import slim
 from tests.classic.checkpoints import cut_short, save
 
 STEM = "InceptionV1/Conv2d_1a_7x7"
@@ -28,8 +28,8 @@ def stem_values(seed=0):
 
 def loaded_filters(source):
     architecture = ARCHITECTURES["InceptionV1"]
-    backbone = Backbone(architecture, "Conv2d_1a_7x7", architecture.pixels, folded=False, seed=0)
-    load_pretrained(backbone, source and str(source))
+    backbone = Encoder(architecture, "Conv2d_1a_7x7", architecture.pixels, folded=False, seed=0)
+    backbone.load_pretrained(source and str(source))
     return backbone.layers["Conv2d_1a_7x7"].weights.numpy()
 
 
@@ -113,16 +113,16 @@ def test_a_failed_download_leaves_nothing_behind(server, checkpoint, tmp_path, f
             "a link": archive_of({"inception_v1.ckpt": "elsewhere"}),
             "empty": archive_of({}),
         }[fault]
-    with pytest.raises(DownloadError, match=f"{ARCHIVE}.*unpack inception_v1.ckpt into data/"):
+    with pytest.raises(DownloadError, match=f"{ARCHIVE}.*inception_v1.ckpt.*slim_ckpt=FILE"):
         loaded_filters(None)
     assert not list((tmp_path / "cache").iterdir())
 
 
 def test_a_server_that_never_answers_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(deadline, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(slim, "PATIENCE_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setattr(slim, "BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/")
-        with pytest.raises(DownloadError, match=r"no answer within 0\.3 s.*into data/"):
+        with pytest.raises(DownloadError, match=r"timed out.*slim_ckpt=FILE"):
             loaded_filters(None)
 
 

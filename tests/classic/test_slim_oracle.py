@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorbox.model.backbones import ARCHITECTURES, Backbone, Pixels
+from tensorbox.model.encoders import ARCHITECTURES, Encoder, Pixels
 from tensorbox.model.layers import Mode
-from tensorbox.model.pretrained import load_pretrained, slim
+from tensorbox.model.pretrained import slim
 from tensorbox.system.runtime import tf
 
 pytestmark = pytest.mark.slow
@@ -34,8 +34,8 @@ def test_every_end_point(oracle, name, statistics):
     architecture, folded = ARCHITECTURES[name], statistics == "moving"
     stages = architecture.end_points()
     pixels = architecture.pixels if folded else Pixels((117, 117, 117), (1, 1, 1))
-    backbone = Backbone(architecture, list(stages)[-1], pixels, folded, seed=0)
-    load_pretrained(backbone, str(oracle / f"{name}.ckpt"))
+    backbone = Encoder(architecture, list(stages)[-1], pixels, folded, seed=0)
+    backbone.load_pretrained(str(oracle / f"{name}.ckpt"))
 
     with np.load(oracle / f"{name}.npz") as recorded:
         maps = backbone(tf.constant(recorded["images"]), Mode(training=True))

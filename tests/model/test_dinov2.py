@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tensorbox.errors import DownloadError, TensorBoxError
-from tensorbox.model.dinov2 import DinoV2
+from tensorbox.errors import TensorBoxError
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
 from tensorbox.model.int8.transformer import transformer_in_8_bits
+from tensorbox.model.layers import Mode
 from tensorbox.system.runtime import tf
 
 # From `Dinov2Model` of Transformers 5.27.1 on `waves(56, 70)`: the hidden states after blocks 9 and
@@ -23,19 +24,21 @@ def waves(height, width):
     return np.float32(127.5 + 127.5 * np.sin(x * (channel + 1) / 9 + y * y / (200 + 90 * channel)))
 
 
+def dinov2(grid):
+    architecture = ARCHITECTURES["dinov2_small"]
+    return Encoder(architecture, "tokens", architecture.pixels, True, 0, grid)
+
+
 @pytest.fixture(scope="module")
 def model():
-    model = DinoV2((5, 4))
-    try:
-        model.load_pretrained(None)
-    except DownloadError as error:
-        pytest.skip(str(error))
+    model = dinov2((5, 4))
+    model.load_pretrained(None)
     return model
 
 
 @pytest.mark.slow
 def test_the_published_weights_give_the_reference_tokens(model):
-    tokens = model(tf.constant(waves(56, 70)[None])).numpy()[0]
+    tokens = model(tf.constant(waves(56, 70)[None]), Mode())["tokens"].numpy()[0]
     for place, expected in REFERENCE.items():
         np.testing.assert_allclose(tokens[place][::96], expected, atol=5e-3)
 
@@ -43,12 +46,13 @@ def test_the_published_weights_give_the_reference_tokens(model):
 @pytest.mark.slow
 def test_the_8_bit_copy_points_the_same_way(model):
     image = waves(56, 70)[None]
-    exact, quick = model(tf.constant(image)).numpy(), transformer_in_8_bits(model)(image)
+    exact = model(tf.constant(image), Mode())["tokens"].numpy()
+    quick = transformer_in_8_bits(model, (70, 56))(image)
     lengths = np.linalg.norm(exact, axis=-1) * np.linalg.norm(quick, axis=-1)
     assert ((exact * quick).sum(axis=-1) / lengths).mean() > 0.97
 
 
 def test_a_file_of_another_network_is_refused(tmp_path):
     save_file({"conv1.weight": np.zeros((2, 3, 1, 1), np.float32)}, path := tmp_path / "other")
-    with pytest.raises(TensorBoxError, match=r"other: not the weights of DINOv2.*semantic_ckpt"):
-        DinoV2((2, 2)).load_pretrained(str(path))
+    with pytest.raises(TensorBoxError, match=r"other: not the weights of dinov2.*semantic_ckpt"):
+        dinov2((2, 2)).load_pretrained(str(path), "semantic_ckpt")

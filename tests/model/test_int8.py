@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorbox.model.backbones import ARCHITECTURES, Backbone
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
 from tensorbox.model.int8.resnet import resnet_in_8_bits
 from tensorbox.model.layers import Mode
 from tensorbox.system.runtime import tf
@@ -12,7 +12,7 @@ from tensorbox.system.runtime import tf
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_the_maps_agree_and_the_float_layers_go_on_from_them(name):
     architecture, frozen = ARCHITECTURES[name], ["layer1.1", "layer2.0"]
-    backbone = Backbone(architecture, "layer2.1", architecture.pixels, folded=True, seed=0)
+    backbone = Encoder(architecture, "layer2.1", architecture.pixels, folded=True, seed=0)
     images = np.random.default_rng(0).integers(0, 256, (4, 38, 44, 3), np.uint8)
     image = tf.constant(images[3:], tf.float32)  # not one of those that set the ranges
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from tensorbox.errors import DownloadError
-from tensorbox.model.backbones import ARCHITECTURES, Backbone
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
 from tensorbox.model.layers import Mode
-from tensorbox.model.pretrained import load_pretrained
 from tensorbox.system.runtime import tf
 
 # From timm 1.0.32 on the image below: every 16th channel after `blocks[3]`, along the diagonal.
@@ -20,9 +19,9 @@ REFERENCE = [
 @pytest.mark.slow
 def test_the_published_weights_give_timms_features():
     architecture = ARCHITECTURES["mobilenetv4"]
-    backbone = Backbone(architecture, "blocks.3.5", architecture.pixels, folded=True, seed=0)
+    backbone = Encoder(architecture, "blocks.3.5", architecture.pixels, folded=True, seed=0)
     try:
-        load_pretrained(backbone, None)
+        backbone.load_pretrained(None)
     except DownloadError as error:
         pytest.skip(str(error))
     y, x, channel = np.indices((70, 96, 3))

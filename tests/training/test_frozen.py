@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import tensorbox
-from tensorbox.errors import DownloadError
-from tensorbox.model import dinov2
+from tensorbox.model.encoders import ARCHITECTURES
 
 KEYS = {
     "semantic_model": "dinov2_small",
@@ -22,10 +21,6 @@ KEYS = {
 
 @pytest.fixture(scope="module")
 def run(tiny, tmp_path_factory):
-    try:
-        dinov2.WEIGHTS.fetch()
-    except DownloadError as error:
-        pytest.skip(str(error))
     return tiny.train(tmp_path_factory.mktemp("frozen"), KEYS)
 
 
@@ -43,10 +38,11 @@ def test_a_resumed_run_computes_them_again_and_ends_bit_for_bit_the_same(run, ti
 def test_the_semantic_model_stays_as_published_and_the_run_needs_no_download(
     run, tiny, monkeypatch
 ):
-    published = dinov2.WEIGHTS.read(dinov2.WEIGHTS.fetch(), "dinov2_small")
+    weights = ARCHITECTURES["dinov2_small"].weights
+    published = weights.read(weights.fetch(), "dinov2_small")
     stored = tiny.contents(run).tensors
     assert {name for name in stored if name.startswith("dinov2")} == set(published)
     assert all(np.array_equal(stored[name], value) for name, value in published.items())
 
-    monkeypatch.setattr(dinov2, "WEIGHTS", None)
+    monkeypatch.setattr(type(weights), "fetch", None)
     assert len(tensorbox.Detector.load(run)(tiny.boxes.parent / "0.png", min_conf=0.001))

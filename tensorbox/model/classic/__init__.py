@@ -2,12 +2,12 @@
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.groups import NetworkSettings
-from tensorbox.model.backbones import ARCHITECTURES, Architecture, Backbone, Pixels
-from tensorbox.model.backbones.chain import Stage
 from tensorbox.model.classic.heads import START, Head, Rezoom
 from tensorbox.model.classic.loss import Criterion
 from tensorbox.model.classic.neck import Neck
 from tensorbox.model.decoders import LSTM, OverFeat
+from tensorbox.model.encoders import ARCHITECTURES, Architecture, Encoder, Pixels
+from tensorbox.model.encoders.chain import Stage
 from tensorbox.model.layers import Scope
 from tensorbox.model.parts import Decoder, Parts
 
@@ -24,7 +24,7 @@ def build_parts(settings: NetworkSettings, seed: int) -> Parts:
     attention = _attention(architecture, settings) if settings.use_rezoom else None
     used = [stage.name for stage in (top, attention) if stage]
     last = max(used, key=list(architecture.end_points()).index)
-    backbone = Backbone(architecture, last, _PIXELS, folded=False, seed=seed)
+    backbone = Encoder(architecture, last, _PIXELS, folded=False, seed=seed)
 
     scope = Scope("decoder", seed)
     inputs, width = settings.later_feat_channels, settings.lstm_size

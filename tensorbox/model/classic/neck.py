@@ -1,7 +1,7 @@
 """The classic neck: the leading channels of the backbone's top map, some pooled for context."""
 
 from tensorbox.hypes.groups import NetworkSettings
-from tensorbox.model.backbones.chain import Stage
+from tensorbox.model.encoders.chain import Stage
 from tensorbox.model.layers import Mode, Scope, dimensions, normal
 from tensorbox.model.parts import Features, as_cells
 from tensorbox.system.runtime import tf

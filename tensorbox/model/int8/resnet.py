@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tensorbox.model.backbones import Backbone, resnet
+from tensorbox.model.encoders import Encoder, resnet
 from tensorbox.model.int8.graph import FUSED, Graph, quantised_weights
 from tensorbox.model.layers import Conv, Mode
 from tensorbox.system.runtime import tf
@@ -20,12 +20,12 @@ class Bytes(NamedTuple):
     sample: tf.Tensor  # its float values for the sample images, channels last
 
 
-def has_8_bit_copy(backbone: Backbone) -> bool:
+def has_8_bit_copy(backbone: Encoder) -> bool:
     return all(type(layer) in _LAYERS for layer in backbone.layers.values())
 
 
 def resnet_in_8_bits(
-    backbone: Backbone, end_points: Sequence[str], samples: np.ndarray
+    backbone: Encoder, end_points: Sequence[str], samples: np.ndarray
 ) -> Callable[[np.ndarray], list[np.ndarray]]:
     """A function from one image [1, height, width, 3] to the maps of `end_points`, in order.
 

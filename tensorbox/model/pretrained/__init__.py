@@ -1,19 +1,15 @@
-"""Finding a backbone's pretrained weights, downloading them if need be, and loading them."""
+"""Finding pretrained weights, downloading them if need be, and reading them."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from tensorbox.console import count, say
-from tensorbox.errors import TensorBoxError
+from tensorbox.errors import DownloadError, TensorBoxError
 from tensorbox.system.checkpoint_names import prefix_of
 from tensorbox.system.folders import cache_folder, expanded
-
-if TYPE_CHECKING:
-    from tensorbox.model.backbones import Backbone
 
 # The original looked in data/ beside train.py. An installed package has neither.
 _ROOT = Path(__file__).parents[3]
@@ -21,7 +17,7 @@ _CHECKOUT = _ROOT if (_ROOT / "train.py").is_file() else None
 
 
 class WeightSource(Protocol):
-    """Where a backbone's published weights are, and how to read them: see `hub` and `slim`."""
+    """Where an encoder's published weights are, and how to read them: see `hub` and `slim`."""
 
     @property
     def file_name(self) -> str | None:
@@ -30,22 +26,8 @@ class WeightSource(Protocol):
     def fetch(self) -> Path:
         """Return the published file, downloaded on first use. Raises DownloadError."""
 
-    def read(self, path: Path, backbone: str) -> dict[str, np.ndarray]:
-        """Return a file's arrays in our layout, by the names of the variables of `backbone`."""
-
-
-def load_pretrained(backbone: "Backbone", source: str | None) -> None:
-    """Load what the hypes key `slim_ckpt` names: a file, `random`, or None for the published."""
-    name = backbone.architecture.name
-    if source == "random":
-        say(f"Backbone: {name}, from random weights.")
-        return
-    path = locate(backbone.architecture.weights, source)
-    cure = f"Set slim_ckpt to weights of {name}, or slim_basename to the file's network."
-    read = CheckedReader(backbone.architecture.weights.read(path, name), path, cure)
-    backbone.load_pretrained(read)
-    origin = source or "its published weights"
-    say(f"Backbone: {name}, {count(len(read.loaded), 'variable')} loaded from {origin}.")
+    def read(self, path: Path, prefix: str) -> dict[str, np.ndarray]:
+        """Return a file's arrays in our layout, by our names, which start with `prefix`."""
 
 
 class CheckedReader:
@@ -68,11 +50,17 @@ class CheckedReader:
         return value.astype(np.float32)
 
 
-def locate(weights: WeightSource, source: str | None, key: str = "slim_ckpt") -> Path:
+def locate(weights: WeightSource, source: str | None, key: str) -> Path:
     """Return the file that `source`, the value of `key`, names. For None, download `weights`."""
     published = weights.file_name
     if not source or source == published:
-        return (_local_file(published) if published else None) or weights.fetch()
+        try:
+            return (_local_file(published) if published else None) or weights.fetch()
+        except DownloadError as error:
+            raise DownloadError(
+                f"{error} Or fetch the file elsewhere and add --set {key}=FILE. To do without any "
+                "download, less accurately, add --set slim_ckpt=random."
+            ) from error
     path = _local_file(source)
     if path is None:
         raise TensorBoxError(

@@ -4,9 +4,8 @@ import math
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.groups import NetworkSettings
-from tensorbox.model.backbones import ARCHITECTURES, Backbone
 from tensorbox.model.decoders import LSTM, OverFeat
-from tensorbox.model.dinov2 import DinoV2
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
 from tensorbox.model.layers import Scope, normal
 from tensorbox.model.parts import Decoder, Parts
 from tensorbox.model.tuned.heads import Head, Rezoom
@@ -27,7 +26,7 @@ def build_parts(settings: NetworkSettings, seed: int) -> Parts:
         top = architecture.end_point(settings.slim_top_lname, "slim_top_lname")
     if settings.slim_attention_lname:
         attention = architecture.end_point(settings.slim_attention_lname, "slim_attention_lname")
-    backbone = Backbone(architecture, top.name, architecture.pixels, folded=True, seed=seed)
+    backbone = Encoder(architecture, top.name, architecture.pixels, folded=True, seed=seed)
 
     used = [stage for stage in architecture.end_points().values() if stage.name in backbone.layers]
     if attention.name not in backbone.layers:
@@ -47,11 +46,16 @@ def build_parts(settings: NetworkSettings, seed: int) -> Parts:
     if settings.use_lstm:
         decoder = LSTM(scope, inputs, width, settings.num_lstm_layers, settings.rnn_len, start)
 
-    neck = Neck(Scope("neck", seed), settings, laterals, attention if settings.use_rezoom else None)
+    semantic_model = None
+    if settings.semantic_model:
+        semantic, (columns, rows) = ARCHITECTURES[settings.semantic_model], settings.semantic_grid
+        last = semantic.last_at(16).name
+        semantic_model = Encoder(semantic, last, semantic.pixels, True, seed, (columns, rows))
+    tokens = semantic_model.top if semantic_model else None
+    sampled = attention if settings.use_rezoom else None
+    neck = Neck(Scope("neck", seed), settings, laterals, sampled, tokens)
     head = Head(scope / "head", settings)
     rezoom = Rezoom(scope / "rezoom", settings) if settings.use_rezoom else None
     classifiers = [part.logits for part in (head, rezoom) if part]
     class_outputs = [variable for layer in classifiers for variable in layer.variables]
-    columns, rows = settings.semantic_grid
-    semantic_model = DinoV2((columns, rows)) if settings.semantic_model else None
     return Parts(backbone, neck, decoder, head, rezoom, class_outputs, semantic_model)

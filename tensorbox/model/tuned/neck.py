@@ -1,8 +1,7 @@
 """A feature pyramid that merges the backbone's maps into one map for each grid."""
 
-from tensorbox.feed.precomputed import FRAME, TOKEN_CHANNELS, TOKENS
 from tensorbox.hypes.groups import NetworkSettings
-from tensorbox.model.backbones.chain import Stage
+from tensorbox.model.encoders.chain import FRAME, Stage
 from tensorbox.model.geometry import resampled
 from tensorbox.model.layers import Conv, LayerNorm, Mode, Scope, dimensions
 from tensorbox.model.parts import Features, as_cells
@@ -36,13 +35,13 @@ class Lateral(tf.Module):
 class TokenLateral(tf.Module):
     """The semantic model's tokens, resampled onto one level of the neck and narrowed."""
 
-    def __init__(self, scope: Scope, stride: int, width: int) -> None:
-        self.stride = stride
-        self.conv = NormedConv(scope, TOKEN_CHANNELS, width, 1)
+    def __init__(self, scope: Scope, stage: Stage, stride: int, width: int) -> None:
+        self.end_point, self.stride = stage.name, stride
+        self.conv = NormedConv(scope, stage.channels, width, 1)
 
     def __call__(self, maps: dict[str, tf.Tensor], like: tf.Tensor, mode: Mode) -> tf.Tensor:
         _, rows, columns, _ = dimensions(like)
-        x = resampled(maps[TOKENS], maps[FRAME] / self.stride, rows, columns)
+        x = resampled(maps[self.end_point], maps[FRAME] / self.stride, rows, columns)
         if mode.dropout_seed is not None:  # an image's tokens never vary, and are soon memorised
             whole_channels = [x.shape[0], 1, 1, x.shape[-1]]
             x = tf.nn.experimental.stateless_dropout(
@@ -55,6 +54,7 @@ class Neck(tf.Module):
     """Turns the backbone's maps into the `Features` of all grids.
 
     `laterals` are the stages that feed the pyramid, by stride. Rezoom samples `attention`.
+    `tokens` is the last stage of the semantic model.
     """
 
     def __init__(
@@ -63,6 +63,7 @@ class Neck(tf.Module):
         settings: NetworkSettings,
         laterals: dict[int, Stage],
         attention: Stage | None,
+        tokens: Stage | None,
     ) -> None:
         width = settings.later_feat_channels
         self.strides = [settings.region_size * 2**level for level in range(settings.grid_levels)]
@@ -90,8 +91,8 @@ class Neck(tf.Module):
             channels = settings.early_feat_channels
             self.context_for_rezoom = NormedConv(scope / "attention_context", width, channels, 1)
         self.tokens = None
-        if settings.semantic_model:
-            self.tokens = TokenLateral(scope / "tokens", max(16, min(laterals)), width)
+        if tokens:
+            self.tokens = TokenLateral(scope / "tokens", tokens, max(16, min(laterals)), width)
         used = [*laterals.values(), attention] if attention else laterals.values()
         self.end_points = frozenset(stage.name for stage in used)  # the maps that it reads
 

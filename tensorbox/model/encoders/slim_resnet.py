@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from tensorbox.model.backbones.chain import Architecture, Pixels, Sequence, Stage
-from tensorbox.model.backbones.inception import MINUS_ONE_TO_ONE
-from tensorbox.model.backbones.pooling import max_pool
+from tensorbox.model.encoders.chain import Architecture, Pixels, Sequence, Stage
+from tensorbox.model.encoders.inception import MINUS_ONE_TO_ONE
+from tensorbox.model.encoders.pooling import max_pool
 from tensorbox.model.layers import (
     BatchNorm,
     Conv,

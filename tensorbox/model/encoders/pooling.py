@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tensorbox.model.backbones.chain import Layer
+from tensorbox.model.encoders.chain import Layer
 from tensorbox.model.layers import Mode, dimensions
 from tensorbox.system.runtime import tf
 

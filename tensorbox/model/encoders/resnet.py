@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from tensorbox.model.backbones.chain import IMAGENET, Architecture, Sequence, Stage
+from tensorbox.model.encoders.chain import IMAGENET, Architecture, Sequence, Stage
 from tensorbox.model.layers import Conv, Mode, Norm, Scope
-from tensorbox.model.pretrained.hub import HubWeights, Repository, convolutions_and_norms
+from tensorbox.model.pretrained.hub import HubWeights, convolutions_and_norms
 from tensorbox.system.runtime import tf
 
 
@@ -80,16 +80,10 @@ def _our_name(layer: str) -> str:
 
 _converted = partial(convolutions_and_norms, _our_name)
 _WEIGHTS_18 = HubWeights(
-    Repository("microsoft/resnet-18", "65a5785d9156231087c481e0c7dd33a5ff6f7e3e"),
-    _converted,
-    spare=Repository("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "microsoft/resnet-18", "65a5785d9156231087c481e0c7dd33a5ff6f7e3e", 47, _converted
 )
 _WEIGHTS_50 = HubWeights(
-    Repository("facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b"),
-    _converted,
-    spare=Repository("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
-    cure="add --set slim_basename=resnet50 --set slim_ckpt=FILE, or do without it, less "
-    "accurately, with --set slim_ckpt=random",
+    "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", 167, _converted
 )
 ARCHITECTURES = [
     Architecture("resnet18", IMAGENET, partial(_stages, [2, 2, 2, 2], False), _WEIGHTS_18),

@@ -1,21 +1,20 @@
 """DINOv2-small (Oquab and others, 2023), a vision transformer that is run but never trained."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import cv2
 import numpy as np
 
-from tensorbox.console import say
-from tensorbox.errors import TensorBoxError
-from tensorbox.feed.precomputed import TOKEN_CHANNELS
-from tensorbox.media.images import Size
-from tensorbox.model.layers import LayerNorm, Scope, constant, name_of
-from tensorbox.model.pretrained import CheckedReader, locate
-from tensorbox.model.pretrained.hub import Arrays, HubWeights, Repository
+from tensorbox.model.encoders.chain import IMAGENET, Architecture, Stage
+from tensorbox.model.layers import LayerNorm, Mode, Scope, constant
+from tensorbox.model.pretrained.hub import Arrays, HubWeights
 from tensorbox.system.runtime import tf
 
 PATCH, WIDTH, HEADS, EPSILON = 14, 384, 6, 1e-6
 TAPS = (9, 12)  # the blocks whose outputs are the features, counted from 1
-MEAN, DEVIATION = np.array([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]], np.float32)
 
+_CHANNELS = WIDTH * len(TAPS)
 _PUBLISHED_GRID = 37  # the position embeddings cover this many patches each way
 
 
@@ -54,14 +53,9 @@ class Block(tf.Module):
 
 
 class DinoV2(tf.Module):
-    """The transformer on a fixed grid of patches, given as columns and rows."""
+    """The transformer, for images whose size is known while tracing."""
 
-    name_in_hypes = "dinov2_small"
-    channels = TOKEN_CHANNELS  # WIDTH for each of the TAPS
-
-    def __init__(self, grid: Size) -> None:
-        scope, self.grid = Scope(self.name_in_hypes, 0), grid
-        self.input_size = (grid[0] * PATCH, grid[1] * PATCH)
+    def __init__(self, scope: Scope) -> None:
         self.patches = scope.variable("patches", [PATCH, PATCH, 3, WIDTH], constant(0))
         self.class_token = scope.variable("class_token", [1, 1, WIDTH], constant(0))
         table = [_PUBLISHED_GRID, _PUBLISHED_GRID, WIDTH]
@@ -69,15 +63,11 @@ class DinoV2(tf.Module):
         self.blocks = [Block(scope / f"block{n}") for n in range(1, max(TAPS) + 1)]
         self.norm = LayerNorm(scope / "norm", WIDTH, EPSILON)
 
-    def __call__(self, images: tf.Tensor) -> tf.Tensor:
-        """Tokens [batch, rows, columns, channels] of RGB float `images` of any size, 0 to 255."""
-        return self.on_patches(tf.image.resize(images, self.input_size[::-1]))
-
-    def on_patches(self, images: tf.Tensor) -> tf.Tensor:
-        """The same, for images that already have `input_size`."""
-        columns, rows = self.grid
-        x = tf.nn.conv2d((images - MEAN) / DEVIATION, self.patches, PATCH, "VALID")
-        x = tf.reshape(x + self.grid_positions(), [-1, rows * columns, WIDTH])
+    def __call__(self, images: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """The tokens [batch, rows, columns, channels] of normalised `images`."""
+        x = tf.nn.conv2d(images, self.patches, PATCH, "VALID")
+        _, rows, columns, _ = x.shape
+        x = tf.reshape(x + self.grid_positions(rows, columns), [-1, rows * columns, WIDTH])
         x = tf.concat([x[:, :1] * 0 + self.class_token, x], axis=1)
         tokens, taps = rows * columns + 1, []
         x = tf.reshape(x, [-1, WIDTH])
@@ -85,30 +75,18 @@ class DinoV2(tf.Module):
             x = block(x, tokens)
             if number in TAPS:
                 taps.append(self.norm(x))
-        features = tf.reshape(tf.concat(taps, axis=1), [-1, tokens, self.channels])
-        return tf.reshape(features[:, 1:], [-1, rows, columns, self.channels])
+        features = tf.reshape(tf.concat(taps, axis=1), [-1, tokens, _CHANNELS])
+        return tf.reshape(features[:, 1:], [-1, rows, columns, _CHANNELS])
 
-    def load_pretrained(self, source: str | None) -> None:
-        """Load the file that the hypes key `semantic_ckpt` names, or the published weights."""
-        path = locate(WEIGHTS, source, "semantic_ckpt")
-        cure = f"Set semantic_ckpt to the model.safetensors of {WEIGHTS.repository.name}."
-        try:
-            read = CheckedReader(WEIGHTS.read(path, self.name_in_hypes), path, cure)
-        except (KeyError, ValueError) as error:
-            raise TensorBoxError(f"{path}: not the weights of DINOv2-small. {cure}") from error
-        for variable in self.variables:
-            variable.assign(read(name_of(variable), variable.shape))
-        say(f"Semantic model: {self.name_in_hypes}, from {source or 'its published weights'}.")
-
-    def grid_positions(self) -> tf.Tensor:
+    def grid_positions(self, rows: int, columns: int) -> tf.Tensor:
         """The position embeddings [rows, columns, WIDTH], resized with a bicubic filter."""
         identity = np.eye(_PUBLISHED_GRID, dtype=np.float32)
         across, down = (
             cv2.resize(identity, (_PUBLISHED_GRID, count), interpolation=cv2.INTER_CUBIC)
-            for count in self.grid
+            for count in (columns, rows)
         )
-        rows = down @ tf.reshape(self.positions, [_PUBLISHED_GRID, -1])
-        return across @ tf.reshape(rows, [-1, _PUBLISHED_GRID, WIDTH])
+        narrowed = down @ tf.reshape(self.positions, [_PUBLISHED_GRID, -1])
+        return across @ tf.reshape(narrowed, [-1, _PUBLISHED_GRID, WIDTH])
 
 
 def _converted(stored: Arrays) -> Arrays:
@@ -145,8 +123,11 @@ def _converted(stored: Arrays) -> Arrays:
     return values
 
 
-WEIGHTS = HubWeights(
-    Repository("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
-    _converted,
-    cure="add --set semantic_ckpt=FILE, or do without it with --set semantic_model=null",
+def _stages(scope: Scope, folded: bool) -> Iterator[Stage]:
+    yield Stage("tokens", PATCH, _CHANNELS, partial(DinoV2, scope))
+
+
+_WEIGHTS = HubWeights(
+    "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", 88, _converted
 )
+ARCHITECTURES = [Architecture("dinov2_small", IMAGENET, _stages, _WEIGHTS)]

@@ -1,4 +1,4 @@
-"""What all backbones share: a chain of named stages, built only as far as it is used."""
+"""What all encoders share: a chain of named stages, built only as far as it is used."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError, did_you_mean
+from tensorbox.media.images import Size
 from tensorbox.model.layers import Mode, Scope, WeightReader, name_of
-from tensorbox.model.pretrained import WeightSource
+from tensorbox.model.pretrained import CheckedReader, WeightSource, locate
 from tensorbox.system.runtime import tf
+
+KEPT_STEP = 0.25  # maps that are kept for each image are signed bytes, in units of this
+FRAME = "frame"  # beside such maps: the corners [batch, 4] of the whole image, in a crop of it
 
 Layer = Callable[[tf.Tensor, Mode], tf.Tensor]
 
@@ -35,9 +40,9 @@ IMAGENET = Pixels(mean=(123.675, 116.28, 103.53), deviation=(58.395, 57.12, 57.3
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is known of a backbone before any variable is made."""
+    """All that is known of an encoder before any variable is made."""
 
-    name: str  # the value of `slim_basename`, and the prefix of its variables
+    name: str  # as the hypes name it, and the prefix of its variables
     pixels: Pixels  # what its pretrained weights expect
     stages: Callable[[Scope, bool], Iterator[Stage]]  # given a scope, and whether to fold norms
     weights: WeightSource
@@ -49,7 +54,7 @@ class Architecture:
         return {stage.name: stage for stage in self.stages(Scope("", 0), True)}
 
     def end_point(self, name: str, key: str) -> Stage:
-        """The stage that the hypes key `key` names, with or without the backbone's prefix."""
+        """The stage that the hypes key `key` names, with or without the encoder's prefix."""
         stages = self.end_points()
         stage = stages.get(name) or stages.get(f"{self.name}/{name}")
         if stage is None:
@@ -64,11 +69,21 @@ class Architecture:
         return [stage for stage in self.end_points().values() if stage.stride <= stride][-1]
 
 
-class Backbone(tf.Module):
-    """An architecture from the image up to the end point `top`."""
+class Encoder(tf.Module):
+    """An architecture from the image up to the end point `top`.
+
+    With a `grid` of columns and rows, it sees each whole image, stretched so that its top map has
+    that shape. It then never learns, so training keeps its maps for each image.
+    """
 
     def __init__(
-        self, architecture: Architecture, top: str, pixels: Pixels, folded: bool, seed: int
+        self,
+        architecture: Architecture,
+        top: str,
+        pixels: Pixels,
+        folded: bool,
+        seed: int,
+        grid: Size | None = None,
     ) -> None:
         self.architecture, self.pixels = architecture, pixels
         self.layers: dict[str, Layer] = {}
@@ -76,6 +91,12 @@ class Backbone(tf.Module):
             self.layers[stage.name] = stage.build()
             if stage.name == top:
                 break
+        self.top = stage
+        self.input_size = grid and (grid[0] * stage.stride, grid[1] * stage.stride)
+
+    @property
+    def is_per_image(self) -> bool:
+        return self.input_size is not None
 
     def __call__(
         self, images: tf.Tensor, mode: Mode, known: Mapping[str, tf.Tensor] | None = None
@@ -85,13 +106,14 @@ class Backbone(tf.Module):
         `images` is [batch, height, width, 3], RGB floats from 0 to 255. Where some maps are
         `known`, only the layers after the last of those run.
         """
-        known = known or {}
-        x = (images - self.pixels.mean) * [1 / deviation for deviation in self.pixels.deviation]
-        maps = {name: tf.cast(known[name], x.dtype) for name in self.layers if name in known}
-        names = list(self.layers)
+        known, names = known or {}, list(self.layers)
+        maps = {name: _as_floats(known[name], images.dtype) for name in names if name in known}
         if maps:
             last = list(maps)[-1]
             x, names = maps[last], names[names.index(last) + 1 :]
+        else:
+            x = tf.image.resize(images, self.input_size[::-1]) if self.input_size else images
+            x = (x - self.pixels.mean) * [1 / deviation for deviation in self.pixels.deviation]
         for name in names:
             maps[name] = x = self.layers[name](x, mode)
         return maps
@@ -105,7 +127,23 @@ class Backbone(tf.Module):
                 break
         return variables
 
-    def load_pretrained(self, read: WeightReader) -> None:
+    def load_pretrained(self, source: str | None, key: str = "slim_ckpt") -> None:
+        """Load `source`, the value of that hypes key: a file, `random`, or None to download."""
+        name, weights = self.architecture.name, self.architecture.weights
+        if source == "random":
+            say(f"Encoder: {name}, from random weights.")
+            return
+        path = locate(weights, source, key)
+        cure = f"Set {key} to weights of {name}, or name the file's network in the hypes."
+        try:
+            read = CheckedReader(weights.read(path, name), path, cure)
+        except (KeyError, ValueError) as error:
+            raise TensorBoxError(f"{path}: not the weights of {name}. {cure}") from error
+        self.assign(read)
+        origin = source or "its published weights"
+        say(f"Encoder: {name}, {count(len(read.loaded), 'variable')} loaded from {origin}.")
+
+    def assign(self, read: WeightReader) -> None:
         """Assign every variable from `read`, or from the `folded_values` of its layer."""
         folded: dict[str, np.ndarray] = {}
         for module in self.submodules:
@@ -114,6 +152,11 @@ class Backbone(tf.Module):
         for variable in self.variables:
             name = name_of(variable)
             variable.assign(folded[name] if name in folded else read(name, variable.shape))
+
+
+def _as_floats(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    floats = tf.cast(values, dtype)
+    return floats * KEPT_STEP if values.dtype == tf.int8 else floats
 
 
 class Sequence(tf.Module):

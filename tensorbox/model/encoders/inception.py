@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from tensorbox.model.backbones.chain import Architecture, Layer, Pixels, Sequence, Stage
-from tensorbox.model.backbones.pooling import average_pool, max_pool
+from tensorbox.model.encoders.chain import Architecture, Layer, Pixels, Sequence, Stage
+from tensorbox.model.encoders.pooling import average_pool, max_pool
 from tensorbox.model.layers import Conv, Mode, Norm, Scope, constant, he_normal
 from tensorbox.model.pretrained.slim import SlimWeights
 from tensorbox.system.runtime import tf

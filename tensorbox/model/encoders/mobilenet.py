@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from tensorbox.model.backbones.chain import IMAGENET, Architecture, Sequence, Stage
+from tensorbox.model.encoders.chain import IMAGENET, Architecture, Sequence, Stage
 from tensorbox.model.layers import Conv, Mode, Norm, Scope
-from tensorbox.model.pretrained.hub import HubWeights, Repository, convolutions_and_norms
+from tensorbox.model.pretrained.hub import HubWeights, convolutions_and_norms
 from tensorbox.system.runtime import tf
 
 
@@ -76,12 +76,10 @@ def _our_name(layer: str) -> str:
 
 
 _WEIGHTS = HubWeights(
-    Repository(
-        "timm/mobilenetv4_conv_small.e2400_r224_in1k", "331fb803779522b685cf942e15f914fb6741c1eb"
-    ),
+    "timm/mobilenetv4_conv_small.e2400_r224_in1k",
+    "331fb803779522b685cf942e15f914fb6741c1eb",
+    15,
     partial(convolutions_and_norms, _our_name),
-    cure="add --set slim_basename=mobilenetv4 --set slim_ckpt=FILE, or do without it, less "
-    "accurately, with --set slim_ckpt=random",
 )
 ARCHITECTURES = [
     Architecture("mobilenetv4", IMAGENET, _stages, _WEIGHTS, "blocks.3.5", is_thin=True)
