@@ -132,8 +132,7 @@ class Logging(Section):
     validate_iter: PositiveInt | None = None
     """Steps between validations. `null`: after each quarter of the run, and every 5,000 steps."""
     validate_images: PositiveInt | None = None
-    """Most test images in a validation. `null`: [as many as the run can
-    afford](training.md#validation-and-the-final-score)."""
+    """Test images in a validation. `null`: 24, or fewer under a short time limit."""
     save_iter: PositiveInt = 500
     """Steps between checkpoints."""
     save_epochs: PositiveFloat | None = None

@@ -76,9 +76,7 @@ class ValidationSettings:
     stitch: Stitch
     classes: list[str]
     images: int | None  # `logging.validate_images`
-    every: int | None  # `logging.validate_iter`
     minutes: float | None  # the time budget
-    crops_per_step: int  # on one device
     skip_bad_images: bool
     reregress: bool
 
@@ -166,8 +164,7 @@ class Hypes(NetworkSettings, InputSettings):
     def validation(self) -> ValidationSettings:
         return ValidationSettings(
             self.sizing, self.stitch, self.data.classes, self.logging.validate_images,
-            self.logging.validate_iter, self.solver.max_minutes,
-            self.batch_size * self.solver.accumulate,
+            self.solver.max_minutes,
             self.data.skip_bad_images, self.reregress,
         )  # fmt: skip
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from tensorbox.errors import DownloadError
 from tensorbox.model.encoders import ARCHITECTURES, Encoder
 from tensorbox.model.layers import Mode
 from tensorbox.system.runtime import tf
@@ -20,10 +19,7 @@ REFERENCE = [
 def test_the_published_weights_give_timms_features():
     architecture = ARCHITECTURES["mobilenetv4"]
     backbone = Encoder(architecture, "blocks.3.5", architecture.pixels, folded=True, seed=0)
-    try:
-        backbone.load_pretrained(None)
-    except DownloadError as error:
-        pytest.skip(str(error))
+    backbone.load_pretrained(None)
     y, x, channel = np.indices((70, 96, 3))
     image = 127.5 + 127.5 * np.sin(x * (channel + 1) / 9 + y * y / (200 + 90 * channel))
     maps = backbone(tf.constant(image[None], tf.float32), Mode())

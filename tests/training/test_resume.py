@@ -86,7 +86,7 @@ def test_another_test_set_gets_a_best_score_of_its_own(copy, tiny, tmp_path, cap
     keys = {"logging.validate_images": 2}
     tensorbox.train(resume=copy, test_boxes=other, max_iter=21, overrides=keys)
     out, best = capsys.readouterr().out, json.loads((copy / "best.json").read_text())
-    assert f"The best so far, step {before['step']}, has AP" in out and "all 6 test images" in out
+    assert "the best checkpoint is chosen anew" in out and "all 6 test images" in out
     assert best["AP"] == pytest.approx(tensorbox.evaluate(copy, out=tmp_path).ap, abs=1e-3)
     assert best["AP"] < before["AP"] and best["images"] == 6
 
