@@ -63,6 +63,7 @@ STORED_DEFAULTS: dict[str, Any] = {
     "jitter.light": 0,
     "jitter.rough": 0,
     "stitch.across_classes": False,
+    "stitch.overlap": 1,
     "solver.confidence_loss": "quality_focal",
     "solver.frozen_int8": False,
     "solver.least_steps": 0,

@@ -116,6 +116,9 @@ class Stitch(Section):
     across_classes: Annotated[bool, Derived] = False
     """An object has one class: a box that coincides with a better one of another class keeps a
     score of at most 0.1."""
+    overlap: Annotated[Share, Derived] = 1
+    """IoU by which objects of one class hardly ever overlap. A box that overlaps a better one of
+    its class by more keeps half its score. 1: none does."""
     clip: bool = True
     """Cut predicted boxes at the image's edges. Turn it off where labels reach outside."""
     max_boxes: Annotated[PositiveInt, Derived] = 1000

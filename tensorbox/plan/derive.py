@@ -22,6 +22,7 @@ _MOST_KEPT_IMAGES, _REPEATS = 750, 8  # seeing more images once each would use u
 _KEPT_BYTES = 768  # for each patch
 _LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
 _ALIKE, _TWINS = 0.2, 0.45  # giving up the zoom costs more than giving up the mirror
+_LEAST_OVERLAP = 0.35  # neighbours on another day may touch more than any in the labels
 _OFTEN_COINCIDING = 0.05  # a smaller share of a class's boxes is chance, or slips in labelling
 _CPU_PIXELS, _ACCELERATED_PIXELS = 100_000, 800_000  # in a batch; the latter is 16 ImageNet crops
 
@@ -51,7 +52,7 @@ def derive_settings(
         _choose_patches(choices, survey, len(train.annotations))
         _choose_batch(choices, accelerator)
         _choose_class_weights(choices, train)
-        _choose_exclusive_classes(choices, survey)
+        _choose_stitching(choices, survey)
     return choices.hypes, choices.lines
 
 
@@ -176,25 +177,23 @@ def _choose_class_weights(choices: Choices, train: Dataset) -> None:
         choices.choose("solver.class_weights", rare, "AP counts a rare class like a common one")
 
 
-def _choose_exclusive_classes(choices: Choices, survey: Survey) -> None:
-    """Allow an object one class, unless the labels often give it two, such as person and rider."""
-    per_class, tau = np.bincount(survey.labels), choices.hypes.stitch.tau
-    if np.count_nonzero(per_class) < 2:
-        return
-    coincides = np.zeros(len(survey.boxes), bool)
-    for own in np.split(np.arange(len(coincides)), np.flatnonzero(np.diff(survey.image_of)) + 1):
-        boxes, labels = survey.boxes[own], survey.labels[own]
-        for rows, columns in geometry.nearby_blocks(boxes, boxes):
-            same_place = geometry.ious(boxes[rows], boxes[columns]) > tau
-            coincides[own[rows]] = (same_place & (labels[rows, None] != labels[columns])).any(1)
-    share = float((np.bincount(survey.labels, coincides) / np.maximum(per_class, 1)).max())
-    exclusive = share < _OFTEN_COINCIDING
-    reason = (
-        "the labels seldom or never give one object two classes"
-        if exclusive
-        else f"{share:.0%} of one class's boxes coincide with a box of another"
-    )
-    choices.choose("stitch.across_classes", exclusive, reason)
+def _choose_stitching(choices: Choices, survey: Survey) -> None:
+    """Let the predicted boxes overlap as far as the labels do, within a class and across them."""
+    of_own_class, of_others = survey.largest_overlaps()
+    tau = choices.hypes.stitch.tau
+    usual = max(float(np.quantile(of_own_class, 0.98)), _LEAST_OVERLAP)
+    if usual < tau:
+        choices.choose("stitch.overlap", round(usual, 2), "labels of a class seldom overlap more")
+
+    per_class = np.bincount(survey.labels)
+    if np.count_nonzero(per_class) > 1:
+        doubled = (np.bincount(survey.labels, of_others > tau) / np.maximum(per_class, 1)).max()
+        reason = f"{doubled:.0%} of a class's boxes, at most, coincide with a box of another"
+        choices.choose("stitch.across_classes", bool(doubled < _OFTEN_COINCIDING), reason)
+
+    crowd = int(np.bincount(survey.image_of).max())
+    limit = max(300, 100 * math.ceil(3 * crowd / 100))
+    choices.choose("stitch.max_boxes", limit, f"the fullest image seen has {crowd} boxes")
 
 
 def _choose_crowding(choices: Choices, survey: Survey) -> None:
@@ -211,7 +210,3 @@ def _choose_crowding(choices: Choices, survey: Survey) -> None:
     rnn_len = int(np.clip(np.searchsorted(held, 0.995) + 1, 2, most))
     if hypes.use_lstm:
         choices.choose("rnn_len", rnn_len, f"holds {held[rnn_len - 1]:.1%} of the cells' targets")
-
-    crowd = int(np.bincount(survey.image_of).max())
-    limit = max(300, 100 * math.ceil(3 * crowd / 100))
-    choices.choose("stitch.max_boxes", limit, f"the fullest image seen has {crowd} boxes")

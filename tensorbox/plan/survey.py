@@ -40,11 +40,16 @@ class Survey:
         sizes = geometry.sizes(self.network_boxes(hypes))
         return sizes / PYRAMID_STEP ** pyramid_level(sizes, hypes.pyramid_levels)[:, None]
 
-    def spread_within_classes(self, sizes: np.ndarray) -> float:
-        """The geometric standard deviation of `sizes` about the mean of each one's class."""
-        logs = np.log(sizes)
-        means = np.bincount(self.labels, logs) / np.maximum(np.bincount(self.labels), 1)
-        return float(np.exp((logs - means[self.labels]).std()))
+    def largest_overlaps(self) -> np.ndarray:
+        """Each box's highest IoU with another of its class, and with one of another, [2, boxes]."""
+        largest, starts = np.zeros((2, len(self.boxes))), np.flatnonzero(np.diff(self.image_of)) + 1
+        for own in np.split(np.arange(len(self.boxes)), starts):
+            for rows, columns in geometry.nearby_blocks(self.boxes[own], self.boxes[own]):
+                some, near = own[rows], own[columns]
+                ious = geometry.ious(self.boxes[some], self.boxes[near]) * (some[:, None] != near)
+                same = self.labels[some, None] == self.labels[near]
+                largest[:, some] = (ious * [same, ~same]).max(axis=2, initial=0)
+        return largest
 
     def quantile(self, values: np.ndarray, share: float) -> float:
         """Once with all classes counting alike and once with all images, whichever is further out.

@@ -30,8 +30,8 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             flush_to_disk(partial)
         _move(partial, path)
     except OSError as error:
-        if error.filename in (None, str(partial)):
-            error.filename, error.filename2 = str(path), None
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
         raise
     finally:
         shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)

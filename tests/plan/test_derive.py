@@ -137,3 +137,11 @@ def test_an_object_gets_one_class_unless_the_labels_often_give_it_two(doubled, e
     images = tuple(scene(number < doubled) for number in range(50))
     dataset = Dataset(images, ("person", "rider"), Path("none.json"))
     assert derive_settings(load_hypes("lstm_rezoom"), dataset)[0].stitch.across_classes is expected
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(40, 0.35), (16, 0.43), (4, 1)])
+def test_predictions_may_overlap_as_far_as_the_labels_do(shift, expected):
+    boxes = np.array([[0.0, 0, 40, 40], [shift, 0, shift + 40, 40]])  # 16: 24 of 56 px are shared
+    image = Annotation(Path("none.jpg"), boxes, np.zeros(2, int), np.zeros(2, bool), size=(99, 99))
+    hypes, _ = derive_settings(load_hypes("lstm"), Dataset((image,), ("a",), Path("none.json")))
+    assert hypes.stitch.overlap == expected
