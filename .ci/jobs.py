@@ -1,0 +1,100 @@
+"""Do a user's jobs with the installed package: label, train, predict, count and export.
+
+Run it in an empty folder, with the Python of the environment that is to be tried.
+"""
+
+import csv
+import json
+import subprocess
+import sys
+import urllib.request
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from PIL import Image
+
+import tensorbox
+
+TENSORBOX = str(Path(sys.executable).with_name("tensorbox"))
+SQUARES = Path(__file__).parents[1] / "tests/releases/format_2"  # a run that finds squares
+RED, SIDE = (230, 40, 40), 20
+
+
+def command(line: str, *paths: Path) -> None:
+    print(f"$ tensorbox {line}", *paths, flush=True)
+    subprocess.run([TENSORBOX, *line.split(), *paths], check=True, timeout=1200)
+
+
+def scene(x: int, y: int) -> np.ndarray:
+    pixels = np.random.default_rng([x, y]).integers(90, 140, (64, 64, 3), np.uint8)
+    pixels[y : y + SIDE, x : x + SIDE] = RED
+    return pixels
+
+
+def label(folder: Path) -> None:
+    """Make photos, and send the requests that the page sends for a box on each."""
+    places = {f"{n}.jpg": (4 + 7 * n, 40 - 6 * n) for n in range(6)}
+    folder.mkdir()
+    for name, place in places.items():
+        Image.fromarray(scene(*place)).save(folder / name)
+    words = [TENSORBOX, "label", str(folder), "--classes", "red", "--no_browser", "--port", "0"]
+    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = next(line.strip() for line in server.stdout or () if line.startswith("http"))
+
+            def ask(method: str, path: str, body: object) -> Any:
+                url, data = f"{link.replace('?token=', '')}/api/{path}", json.dumps(body).encode()
+                return json.load(fetch(urllib.request.Request(url, data, method=method)))
+
+            assert b"<script" in fetch(link).read()
+            for image, name in ask("POST", "state", {})["images"]:
+                x, y = places[name]
+                boxes = [[x, y, x + SIDE, y + SIDE, 0, False]]
+                edit = {"revision": 0, "status": "done", "boxes": boxes}
+                ask("PUT", f"images/{image}/labels", edit)
+        finally:
+            server.terminate()
+
+
+def film(path: str) -> None:
+    """One square that crosses the picture from left to right."""
+    with av.open(path, "w") as video:
+        stream = video.add_stream("mpeg4", 10, width=64, height=64, bit_rate=10**6)
+        for x in range(2, 42):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(scene(x, 20), "rgb24")))
+        video.mux(stream.encode())
+
+
+def rows(path: str) -> list[dict[str, str]]:
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+def main() -> None:
+    assert Path(tensorbox.__file__).is_relative_to(sys.prefix), "this is not the installed package"
+    libraries = [f"{name} {version(name)}" for name in ("tensorflow", "onnxruntime", "av", "numpy")]
+    print(f"Python {sys.version.split()[0]}", *libraries, sep=", ", flush=True)
+
+    label(Path("photos"))
+    command("train --train_boxes photos --max_iter 3 --logdir runs")
+    (run,) = Path("runs").iterdir()
+    command("predict photos --out found --weights", run)
+    assert len(rows("found/counts.csv")) == 6
+
+    # Three steps teach nothing, so what has to give right answers uses a stored run.
+    film("square.mp4")
+    command("count square.mp4 --line door=32,0,32,64 --out counts --weights", SQUARES / "run")
+    assert [each["class"] for each in rows("counts/events.csv")] == ["red"]
+    for export in ("model.onnx", "model.tflite"):
+        command(f"export --out {export} --weights", SQUARES / "run")
+        (box,) = tensorbox.Detector.load(export)(scene(30, 10)).boxes
+        np.testing.assert_allclose(box, [30, 10, 30 + SIDE, 10 + SIDE], atol=4)
+    command("evaluate --weights model.onnx --out scores --test_boxes photos")
+    print("All jobs were done.")
+
+
+if __name__ == "__main__":
+    main()
