@@ -5,7 +5,8 @@
     python utils/run.py -m pytest
 
 The environment is `.venv`. It is installed from requirements.txt, and again after that file or
-pyproject.toml has changed. This script needs only the standard library.
+pyproject.toml has changed. Tests and benchmarks add tests/requirements.txt when they are first run.
+This script needs only the standard library.
 """
 
 import errno
@@ -23,17 +24,19 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 STAMP = VENV / "tensorbox-installed"  # written last, so that an interrupted install is repeated
+FOR_USE, FOR_TESTS = "requirements.txt", "tests/requirements.txt"  # the second includes the first
 
 
 def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("-h", "--help"):
         print(__doc__)
         return 0 if arguments else 2
-    if not is_installed():
+    needed = FOR_TESTS if {"pytest", "utils.benchmark"} & set(arguments[:2]) else FOR_USE
+    if not is_installed(needed):
         require_python()
         with install_lock():
-            if not is_installed():
-                install()
+            if not is_installed(needed):
+                install(needed)
 
     os.environ["VIRTUAL_ENV"] = str(VENV)
     os.environ["PATH"] = os.pathsep.join([str(PYTHON.parent), *os.get_exec_path()])
@@ -43,14 +46,15 @@ def main(arguments: list[str]) -> int:
     os.execv(PYTHON, [str(PYTHON), *arguments])
 
 
-def fingerprint() -> str:
+def fingerprint(requirements: str) -> str:
     """What the install depends on. An editable install also holds the checkout's path."""
-    files = [(ROOT / name).read_bytes() for name in ("requirements.txt", "pyproject.toml")]
+    files = [(ROOT / name).read_bytes() for name in (FOR_USE, requirements, "pyproject.toml")]
     return hashlib.sha256(b"\0".join([os.fsencode(ROOT), *files])).hexdigest()
 
 
-def is_installed() -> bool:
-    return PYTHON.exists() and STAMP.exists() and STAMP.read_text("ascii") == fingerprint()
+def is_installed(requirements: str) -> bool:
+    stamped = STAMP.read_text("ascii").split() if PYTHON.exists() and STAMP.exists() else []
+    return fingerprint(requirements) in stamped
 
 
 def require_python() -> None:
@@ -85,8 +89,8 @@ def install_lock() -> Iterator[None]:
         yield
 
 
-def install() -> None:
-    wanted = fingerprint()
+def install(requirements: str) -> None:
+    wanted = f"{fingerprint(FOR_USE)} {fingerprint(requirements)}"
     STAMP.unlink(missing_ok=True)
     print(f"Installing TensorBox into {VENV}. This can take a few minutes.", file=sys.stderr)
     if not PYTHON.exists() or not succeeds(PYTHON, "-c", "import pip.__main__", quiet=True):
@@ -97,10 +101,10 @@ def install() -> None:
                 f"Error: could not create {VENV}; the reason is above. On Debian and Ubuntu, "
                 "install the package python3-venv."
             )
-    options = ["--disable-pip-version-check", "--requirement", "requirements.txt"]
+    options = ["--disable-pip-version-check", "--requirement", requirements]
     if not succeeds(PYTHON, "-m", "pip", "install", *options):
         sys.exit(
-            "Error: could not install requirements.txt; pip's reason is above. Check the network, "
+            f"Error: could not install {requirements}; pip's reason is above. Check the network, "
             "and that TensorFlow supports this Python. To start afresh, delete .venv."
         )
     STAMP.write_text(wanted, "ascii")

@@ -34,6 +34,8 @@ def checkout(folder, python="3.11"):
     (root / "utils").mkdir(parents=True)
     shutil.copy(SCRIPT, root / "utils")
     (root / "pyproject.toml").write_text(f'[project]\nrequires-python = ">={python}"\n')
+    (root / "tests").mkdir()
+    (root / "tests/requirements.txt").write_text("--no-index\n./standin-9-py3-none-any.whl\n")
     write_wheel(root, 1)
     require(root, 1)
     return root
@@ -100,6 +102,15 @@ def test_a_change_or_a_failed_install_installs_again(installed):
     with (installed / "pyproject.toml").open("a") as file:
         file.write('name = "changed"\n')
     assert "Installing TensorBox" in finish(start(installed, *SHOW_VERSION))[2]
+
+
+@pytest.mark.slow
+def test_only_the_tests_install_what_they_need(installed):
+    """Every test above ran although that wheel was missing."""
+    write_wheel(installed, 9)
+    assert "Installing TensorBox" in finish(start(installed, "-m", "pytest"))[2]
+    assert "Installing TensorBox" not in finish(start(installed, "-m", "pytest"))[2]
+    assert finish(start(installed, *SHOW_VERSION)) == (0, "9\n", "")
 
 
 def test_an_old_python_is_told_which_is_needed(tmp_path):

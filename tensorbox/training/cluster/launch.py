@@ -4,12 +4,8 @@ import json
 import os
 import shutil
 import socket
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -79,31 +75,6 @@ def find_task(logdir: Path, patience: float) -> Task:
     return Task()
 
 
-@contextmanager
-def local_workers(count: int, request: str) -> Iterator[Task]:
-    """Start `count - 1` more workers on loopback, with this process as their chief."""
-    with ExitStack() as sockets:  # all open at once, so that the ports differ
-        ports = [_free_port(sockets, "127.0.0.1") for _ in range(count)]
-    task = Task(tuple(f"127.0.0.1:{port}" for port in ports))
-    workers = [
-        subprocess.Popen(
-            [sys.executable, "-m", "tensorbox.training.cluster.worker", request],
-            env=os.environ | {"TF_CONFIG": task.tf_config(index)},
-            stdin=subprocess.DEVNULL,
-        )
-        for index in range(1, count)
-    ]
-    try:
-        yield task
-        for worker in workers:
-            with suppress(subprocess.TimeoutExpired):
-                worker.wait(timeout=1)
-    finally:
-        for worker in workers:
-            worker.kill()  # they hold nothing that the chief has not saved
-            worker.wait()
-
-
 def _from_tf_config(text: str) -> Task:
     try:
         config = json.loads(text)
@@ -152,8 +123,9 @@ def _from_mpi(logdir: Path, patience: float) -> Task:
     host = LOOPBACK if one_machine else socket.gethostname()
 
     deadline = time.monotonic() + patience
-    with ExitStack() as sockets:  # the port stays ours until everyone has chosen
-        (folder / f"{rank}.partial").write_text(f"{host}:{_free_port(sockets, '')}")
+    with socket.socket() as reserved:  # the port stays ours until everyone has chosen
+        reserved.bind(("", 0))
+        (folder / f"{rank}.partial").write_text(f"{host}:{reserved.getsockname()[1]}")
         (folder / f"{rank}.partial").replace(folder / f"{rank}.address")
         while missing := [n for n in range(size) if not (folder / f"{n}.address").exists()]:
             if time.monotonic() > deadline:
@@ -167,9 +139,3 @@ def _from_mpi(logdir: Path, patience: float) -> Task:
     if len(list(folder.glob("*.done"))) == size:  # the last reader tidies up
         shutil.rmtree(folder, ignore_errors=True)
     return Task(addresses, rank)
-
-
-def _free_port(sockets: ExitStack, host: str) -> int:
-    reserved = sockets.enter_context(socket.socket())
-    reserved.bind((host, 0))
-    return reserved.getsockname()[1]

@@ -1,11 +1,10 @@
 """The devices and workers that train together, as one `tf.distribute` strategy."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from tensorbox.console import count
 from tensorbox.errors import TensorBoxError
-from tensorbox.hypes.sections import Solver
 from tensorbox.system.hardware import cores
 from tensorbox.system.runtime import tf
 from tensorbox.training.cluster.launch import Task
@@ -19,6 +18,7 @@ CONNECTION_ERRORS = (
     tf.errors.UnavailableError,
     tf.errors.UnknownError,
 )
+_ALONE = Task()
 
 
 class Cluster:
@@ -26,7 +26,7 @@ class Cluster:
 
     holds_weights = True  # and not parameter servers, on which XLA cannot reach them
 
-    def __init__(self, strategy: tf.distribute.Strategy | None = None, task: Task = Task()) -> None:  # noqa: B008
+    def __init__(self, strategy: tf.distribute.Strategy | None = None, task: Task = _ALONE) -> None:
         self.strategy = strategy or tf.distribute.get_strategy()
         self.is_chief, self.index = task.is_chief, task.index
         self.workers = max(len(task.addresses), 1)
@@ -120,9 +120,3 @@ def sums_in_pairs() -> Iterator[None]:
         yield
     finally:
         optimizer.set_experimental_options({key: before})
-
-
-def joined(task: Task, solver: Solver, tpu: str | None = None) -> AbstractContextManager[Cluster]:
-    from tensorbox.training.cluster import joining
-
-    return joining.joined(task, solver, tpu)
