@@ -17,7 +17,7 @@ from tensorbox.training.dispatch import Figures, open_steps
 from tensorbox.training.guard import StepGuard
 from tensorbox.training.monitoring.profiling import Profiler
 from tensorbox.training.monitoring.recorder import Recorder
-from tensorbox.training.monitoring.validation_budget import LONGEST_UNVALIDATED, VALIDATIONS
+from tensorbox.training.monitoring.selection import LONGEST_UNVALIDATED, VALIDATIONS
 from tensorbox.training.signals import Interrupted, StopRequest
 from tensorbox.training.solver.clock import Clock, Pace, run_length
 from tensorbox.training.solver.schedules import learning_rate
@@ -190,7 +190,9 @@ class Loop:
             position.ended = "stopped early"
         if self.recorder and position.ended and not signal:
             self.recorder.finish(
-                position, lambda: 0 if self.stop.number else self.clock.seconds_left
+                position,
+                lambda: 0 if self.stop.number else self.clock.seconds_left,
+                self.guard.stability,
             )
         return signal
 
@@ -223,10 +225,8 @@ class Loop:
 
     def _save_is_due(self, before: Position) -> bool:
         now, logging = self.position, self.logging
-        quarter = 1 / VALIDATIONS if self.clock.is_timed else None  # it may go unvalidated
         return (
             now.step % logging.save_iter == 0
-            or _crossed(before.progress, now.progress, quarter)
             or _crossed(before.samples / self.epoch, now.samples / self.epoch, logging.save_epochs)
             or _crossed(before.seconds / 60, now.seconds / 60, logging.save_minutes)
         )

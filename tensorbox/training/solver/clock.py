@@ -112,7 +112,7 @@ def with_length(state: State, solver: Solver, images: int) -> State:
     timed = (state.seconds - state.first_second + _EXIT_SECONDS) / budget
     progress = _progress(solver, state, images, timed)
     ended = "" if progress < 1 else state.ended or "reached that length"
-    anew = {"stale_validations": 0, "validation_is_planned": False}
+    anew = {"stale_validations": 0}
     return state.model_copy(update={"progress": progress, "ended": ended, **anew})
 
 
