@@ -5,7 +5,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,8 +16,8 @@ from tensorbox.annotations.dataset import (
     UNNAMED,
     Annotation,
     Dataset,
-    IgnoreRule,
 )
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.locating import (
     ImageFinder,
     as_written,
@@ -27,8 +26,11 @@ from tensorbox.annotations.locating import (
     shared_tail,
     stem_of,
 )
+from tensorbox.annotations.points import NO_SIZE, PointSize
 from tensorbox.annotations.problems import BadValue, Problem, Unreadable
-from tensorbox.annotations.splits import split_named
+from tensorbox.annotations.shapes import around
+from tensorbox.annotations.splits import split_named, with_settled_splits
+from tensorbox.annotations.unlabelled import never_labelled
 from tensorbox.annotations.values import Corners
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import IMAGE_SUFFIXES, Size, read_size
@@ -37,27 +39,14 @@ MAX_BOXES_PER_IMAGE = 100_000
 MAX_CLASS_NUMBER = 100_000
 MAX_COORDINATE = 1e7
 
-_BOXLESS = "boxless shape"
+_DOT, _LINE, _TAG = "unsized point", "boxless shape", "boxless object"
+_BOXLESS = {  # what to say where there is nothing else
+    _DOT: f"it has only points, and no box. {NO_SIZE}",
+    _LINE: "it has only lines or the like, and no box. Draw boxes, polygons or points.",
+    _TAG: "it says what the images show, but not where. Draw boxes, polygons or points.",
+}
 _LABEL, _IGNORE, _SCORE, _NUMBER, _COLUMNS = range(4, 9)  # a row starts with the four corners
 _ROW = struct.Struct(f"{_COLUMNS}d")  # packed, a million boxes take 64 MB
-
-
-@dataclass(slots=True, eq=False)
-class Entry:
-    """One mention of an image in a label file."""
-
-    name: str  # as written
-    path: Path
-    file: Path
-    origin: str
-    box_place: str  # with a box's number after it, the box's place
-    split: str | None
-    size: Size | None = None
-    frame: int | None = None
-    boxes_lost: bool = False
-    ignore_rule: IgnoreRule = "coco"
-    image_id: int | str | None = None
-    rows: bytearray = field(default_factory=bytearray)
 
 
 class Builder:
@@ -69,18 +58,22 @@ class Builder:
     def __init__(self, source: Path, read_on: bool) -> None:
         self.source = source  # for an archive, the folder that it was unpacked to
         self.variant = ""  # the reading that the user asked for: 'pose' of 'yolo:pose'
-        self.skip_unlabelled = False  # whether images without a label file are left out
+        self.skip_unlabelled: bool | None = None  # see `read_dataset`
+        self.point_size: PointSize | None = None
+        self.raster: Path | None = None  # the image that a layer of shapes is said to lie on
+        self.drawn_upright = False  # whatever sizes the labels state
         self.truth: Dataset | None = None  # the labels that predictions refer to by id
         self.category_ids: dict[str, int | str] = {}
         self.problems: list[Problem] = []
         self.files: dict[Path, None] = {}
-        self.finder = ImageFinder()
+        self.finder = ImageFinder(source)
         self._read_on = read_on
         self._entries: list[Entry] = []
         self._labels: dict[str, int] = {}  # by the name as written
         self._declared: list[str] = []
         self._first_unnamed = ""  # the place of a box without a class
         self._numbers: range | None = None
+        self._has_dots = False
 
     def warn(self, kind: str, place: object, message: str) -> None:
         self.problems.append(Problem(kind, str(place), message, fatal=False))
@@ -102,8 +95,14 @@ class Builder:
             self.fail(error.problem.place, error.problem.message, error.problem.kind)
 
     def skip_shape(self, place: object, kind: str) -> None:
-        """Report a point, a line or another shape that gives no box."""
-        self.warn(_BOXLESS, place, f"it is a {kind}, which gives no box, and is skipped.")
+        """Report a line or another shape that gives no box."""
+        self.warn(_LINE, place, f"it is a {kind}, which gives no box, and is skipped.")
+
+    def leave_out(self, entry: Entry, kind: str, reason: str) -> None:
+        """Drop an image whose labels are known to be incomplete."""
+        if not entry.is_left_out:
+            self.warn(kind, entry.origin, f"{entry.path.name} {reason}, so it is left out.")
+        entry.is_left_out = True
 
     def declare(self, names: Iterable[str]) -> None:
         """The file's own list of classes, used or not. It sets their order."""
@@ -186,12 +185,27 @@ class Builder:
             limit = f"{MAX_BOXES_PER_IMAGE:,}"
             raise Unreadable(entry.origin, f"more than {limit} boxes in one image. Cut it up.")
 
+    def point(
+        self, entry: Entry, number: int, x: float, y: float, name: str = "", size: float = 0
+    ) -> None:
+        """Add a dot, as a square of the user's `point_size`, or else of `size` pixels."""
+        if size := self.point_size.pixels_in(entry.path) if self.point_size else size:
+            self._has_dots = True
+            self.box(entry, number, around(x, y, size, size), name)
+        else:
+            self.warn(
+                _DOT, f"{entry.box_place} {number}", f"it is a point, and is skipped. {NO_SIZE}"
+            )
+
     def build(self, source: Path, format: str) -> Dataset:
         """The data set of all that was added, read from the user's `source` as `format`."""
-        skipped = next((each for each in self.problems if each.kind == _BOXLESS), None)
+        skipped = {
+            each.kind: each.place for each in reversed(self.problems) if each.kind in _BOXLESS
+        }
         if skipped and not any(entry.rows for entry in self._entries):
-            message = "it has only points, lines or the like, and no box. Draw boxes or polygons."
-            self.fail(skipped.place, message)
+            kind = min(skipped, key=list(_BOXLESS).index)
+            self.problems = [each for each in self.problems if each.kind != kind]
+            self.fail(skipped[kind], _BOXLESS[kind])
         numbers = [str(number) for number in self._numbers or ()]
         if self._first_unnamed and len(self._labels) > 1 and not numbers:
             message = f"it has no class, unlike other boxes. All such are of the class '{UNNAMED}'."
@@ -202,7 +216,9 @@ class Builder:
         position = {name: index for index, name in enumerate(classes)}
         relabel = np.array([*(position[name] for name in names), ANY_CLASS], np.int32)
 
-        entries = self._entries
+        for entry in self._entries:
+            entry.path = self.finder.confirmed(entry.path)
+        entries = self._entries = self._labelled_entries()
         if len({entry.path for entry in entries}) < len(entries):
             self._release_contested_images()
             entries = self._merged_entries()
@@ -210,6 +226,7 @@ class Builder:
         boxes, ignore = rows[:, :4].copy(), rows[:, _IGNORE] > 0
         labels = relabel[rows[:, _LABEL].astype(np.intp)]
         scores = rows[:, _SCORE].copy() if (rows[:, _SCORE] != NO_SCORE).any() else None
+        box_numbers = rows[:, _NUMBER].astype(np.int32)
         annotations = [
             Annotation(
                 path=entry.path,
@@ -224,13 +241,24 @@ class Builder:
                 boxes_lost=entry.boxes_lost,
                 ignore_rule=entry.ignore_rule,
                 image_id=entry.image_id,
+                box_place=entry.box_place,
+                box_numbers=box_numbers[start:end],
+                is_ground=entry.is_ground,
             )
             for entry, start, end in zip(entries, [0, *ends], ends, strict=False)
         ]
         numbered = bool(numbers) and list(classes) == numbers
-        settled = self._with_settled_splits(annotations)
+        settled = with_settled_splits(annotations, self.source, self.warn)
         ids = {_tidy(name): key for name, key in self.category_ids.items()}
-        return Dataset(settled, classes, source, numbered, format, tuple(self.files), ids)
+        files = tuple(self.files)
+        return Dataset(settled, classes, source, numbered, format, files, ids, self._has_dots)
+
+    def _labelled_entries(self) -> list[Entry]:
+        """Without the images that were never labelled, which would be learned as background."""
+        entries = [entry for entry in self._entries if not entry.is_left_out]
+        skipped, problems = never_labelled(entries, self.skip_unlabelled)
+        self.problems += problems
+        return [entry for entry in entries if entry not in skipped]
 
     def _release_contested_images(self) -> None:
         """Where different names led to one file, it belongs to the name that fits it best."""
@@ -301,34 +329,6 @@ class Builder:
             )
             self.fail(place, message, "ambiguous unit")
         return rows[sound], np.bincount(owners[sound], minlength=len(entries)).cumsum().tolist()
-
-    def _with_settled_splits(self, annotations: list[Annotation]) -> tuple[Annotation, ...]:
-        """Drop a split that only repeats the training images. One split alone is no split.
-
-        Images in no split are the training images, unless there is a train split.
-        """
-        if not any(each.split for each in annotations):
-            return tuple(annotations)
-        images = defaultdict(set)
-        for annotation in annotations:
-            images[annotation.split].add((annotation.path, annotation.frame))
-        for split in ("val", "test"):
-            if split in images and images[split] == images.get("train"):
-                message = f"its {split} split is its train split again, and is left out."
-                self.warn("repeated split", self.source, message)
-                annotations = [each for each in annotations if each.split != split]
-                del images[split]
-        if len(images) == 1:
-            return tuple(replace(each, split=None) for each in annotations)
-        if None in images:
-            assigned = set().union(*(paths for split, paths in images.items() if split))
-            annotations = [a for a in annotations if a.split or (a.path, a.frame) not in assigned]
-            if "train" not in images:
-                return tuple(replace(each, split=each.split or "train") for each in annotations)
-            for each in (each for each in annotations if each.split is None):
-                message = "it is in none of the set's splits, so training does not use it."
-                self.warn("unlisted image", each.origin, message)
-        return tuple(annotations)
 
 
 @lru_cache(maxsize=1)

@@ -93,10 +93,7 @@ def _matches(dataset: Dataset, used: list[str], names: list[str]) -> dict[str, i
 
 
 def _box_counts(dataset: Dataset) -> dict[str, int]:
-    labels = [each.labels[~each.ignore] for each in dataset.annotations]
-    joined = np.concatenate([np.zeros(0, np.int32), *labels]).astype(np.intp)
-    counts = np.bincount(joined[joined >= 0], minlength=len(dataset.classes))
-    return dict(zip(dataset.classes, counts.tolist(), strict=True))
+    return dict(zip(dataset.classes, dataset.objects_per_class().tolist(), strict=True))
 
 
 def _relabelled(dataset: Dataset, classes: tuple[str, ...], labels: list[int]) -> Dataset:
@@ -104,14 +101,7 @@ def _relabelled(dataset: Dataset, classes: tuple[str, ...], labels: list[int]) -
 
     def relabel(annotation: Annotation) -> Annotation:
         new = table[annotation.labels]
-        keep = new != _DROPPED
-        return replace(
-            annotation,
-            boxes=annotation.boxes[keep],
-            labels=new[keep],
-            ignore=annotation.ignore[keep],
-            scores=None if annotation.scores is None else annotation.scores[keep],
-        )
+        return replace(annotation, labels=new).only(new != _DROPPED)
 
     if classes == dataset.classes and labels == list(range(len(classes))):
         return dataset

@@ -1,9 +1,9 @@
 """The one type that every annotation format is read into and written from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -35,6 +35,25 @@ class Annotation:
     boxes_lost: bool = False  # they are fractions of an image that cannot be read
     ignore_rule: IgnoreRule = "coco"  # how the boxes that `ignore` marks are scored
     image_id: int | str | None = None  # in the COCO file that it came from
+    box_place: str = ""  # with one of `box_numbers` after it, the place of that box in its file
+    box_numbers: np.ndarray | None = None  # [n]
+    is_ground: bool = False  # it is a map or a slide, which may be cut into blocks at will
+
+    def only(self, chosen: np.ndarray) -> Self:
+        """The same image with the boxes that `chosen` [n] marks."""
+        return replace(
+            self,
+            boxes=self.boxes[chosen],
+            labels=self.labels[chosen],
+            ignore=self.ignore[chosen],
+            scores=None if self.scores is None else self.scores[chosen],
+            box_numbers=None if self.box_numbers is None else self.box_numbers[chosen],
+        )
+
+    def place_of(self, box: int) -> str:
+        """Where the box with this index is written, for messages."""
+        numbers = self.box_numbers
+        return self.origin if numbers is None else f"{self.box_place} {numbers[box]}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,6 +67,7 @@ class Dataset:
     format: str = ""  # the format that was read, as people write it: "Pascal VOC"
     files: tuple[Path, ...] = ()  # the label files that were read
     category_ids: Mapping[str, int | str] = field(default_factory=dict)  # COCO's, by class
+    dots: bool = False  # the objects were marked with dots, and the boxes are squares around them
 
     def objects_per_class(self) -> np.ndarray:
         """The number of boxes [classes] that are not ignore regions."""

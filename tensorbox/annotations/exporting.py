@@ -16,7 +16,7 @@ from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Annotation, Datas
 from tensorbox.annotations.locating import fold
 from tensorbox.annotations.values import plain
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.images import IMAGE_SUFFIXES, Size, read_size
+from tensorbox.media.images import IMAGE_SUFFIXES, Size, read_size, read_sizes
 from tensorbox.system.folders import cache_folder
 
 # Readers find a label file by replacing one of these names with another, so each may occur once.
@@ -65,10 +65,8 @@ def size_of(annotation: Annotation) -> Size | None:
 def is_labelled_unrotated(annotation: Annotation) -> bool:
     """Whether only the stated size shows that the boxes ignore the image's EXIF rotation."""
     try:
-        return bool(annotation.size) and (
-            read_size(annotation.path) != annotation.size
-            and read_size(annotation.path, annotation.size) == annotation.size
-        )
+        upright, stored = read_sizes(annotation.path) if annotation.size else (None, None)
+        return upright != stored == annotation.size
     except TensorBoxError:
         return False
 

@@ -1,33 +1,32 @@
 """Label files as bytes, text, JSON and XML: any encoding, compressed or not, within limits."""
 
 import bz2
+import codecs
 import gzip
 import io
 import json
-import locale
 import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, cast
 from xml.etree.ElementTree import Element, ParseError
 
 import chardet
 import google_crc32c
-from chardet.registry import lookup_encoding
+import ijson
 from defusedxml import DefusedXmlException, ElementTree
 
 from tensorbox.annotations.problems import Unreadable
+from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.files import replacing
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_XML_DEPTH = 100
 
-# A few class names are too little text to choose among all the encodings that there are.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_NOT_LATIN = ("cp1251", "gb18030", "cp932", "cp949", "big5hkscs")
 _TOO_DEEP = "it is nested far deeper than any label format. Check that it is the right file."
 
 
@@ -81,13 +80,24 @@ def starts_a_tfrecord(data: bytes) -> bool:
 
 def read_text(path: Path) -> str:
     """The whole text, with every line ending in a line feed."""
-    text = decode(read_bytes(path))
+    text, encoding = decode(_read_bytes(path))
+    if not encoding.startswith("utf"):
+        warn_once("code page", f"{path} is read as {encoding}. If names look wrong, save as UTF-8.")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.rstrip("\0")  # fixed-width exports pad with NULs
 
 
-def read_bytes(path: Path) -> bytes | bytearray:
+def text_blocks(path: Path) -> Iterator[str]:
+    """The text of a file that may be too long to hold, in pieces. Its start tells the encoding."""
+    with opened(path) as file:
+        head = file.read(2**16)
+        blocks = chain([head], iter(lambda: file.read(2**16), b""))
+        for text in codecs.iterdecode(blocks, decode(head)[1], "replace"):
+            yield text.lstrip("\ufeff").rstrip("\0\x1a")
+
+
+def _read_bytes(path: Path) -> bytes | bytearray:
     """The whole file, unpacked if it is compressed."""
     with opened(path) as file:
         data = file.read() if isinstance(file, io.BufferedReader) else _unpack(file, path)
@@ -104,23 +114,13 @@ def _unpack(file: IO[bytes], path: Path) -> bytearray:
     return data
 
 
-def decode(data: bytes | bytearray) -> str:
-    """Bytes as text, without a byte-order mark."""
-    return data.decode(encoding_of(data), errors="replace").lstrip("\ufeff")
-
-
-def encoding_of(data: bytes | bytearray) -> str:
-    """The likeliest of the usual encodings, this system's, and the one that XML declares."""
-    if data.isascii() and b"\0" not in data:  # asking costs a millisecond, and sets have many files
-        return "utf-8"
-    declared = re.findall(rb"\A\s*<\?xml[^>]*encoding=[\"']([\w-]+)", data[:200])
-    own = [locale.getencoding(), *(name.decode() for name in declared)]
-    choices = [*_ENCODINGS, *filter(None, map(lookup_encoding, own))]
-    choices += _NOT_LATIN if re.search(rb"[\x80-\xff]{3}", data) else ()  # not for a lone accent
+def decode(data: bytes | bytearray) -> tuple[str, str]:
+    """Bytes as text, and the encoding that they are taken to have."""
     found = chardet.detect(
-        data, include_encodings=choices, max_bytes=len(data) + 1, compat_names=False
+        data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1
     )
-    return found["encoding"] or "utf-8"
+    encoding = (found["encoding"] or "ascii").lower().replace("ascii", "utf-8")
+    return data.decode(encoding, errors="replace").lstrip("\ufeff"), encoding
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -148,6 +148,26 @@ def json_records(path: Path) -> Iterator[tuple[str, Any]]:
             yield f"{path}, image {index}", record
     else:
         yield from ((f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines)
+
+
+def json_items(path: Path) -> Iterator[Any]:
+    """The items of a JSON list, one at a time. Raises `EOFError` at the end if it is cut short."""
+    items, given = ijson.sendable_list(), 0
+    parser = ijson.items_coro(items, "item", use_float=True)
+    try:
+        for text in text_blocks(path):
+            if text:
+                parser.send(text.encode())
+            yield from items
+            given += len(items)
+            items.clear()
+    except (ijson.JSONError, UnicodeError, SystemError):
+        place = f"{path}, entry {given + len(items) + 1}"
+        raise Unreadable(place, "malformed JSON. Mend it there.") from None
+    try:
+        parser.close()
+    except ijson.JSONError:
+        raise EOFError from None
 
 
 def parse_json(text: str, path: Path, first_line: int = 1, keep_case: bool = False) -> Any:

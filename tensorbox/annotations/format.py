@@ -55,7 +55,7 @@ class Head:
     @cached_property
     def text(self) -> str:
         """In lower case, and empty for a binary file."""
-        text = decode(self.data).replace("\r", "\n").strip().lower()
+        text = decode(self.data)[0].replace("\r", "\n").strip().lower()
         return "" if "\0" in text.rstrip("\0") else text
 
     @cached_property

@@ -16,17 +16,14 @@ from tensorbox.media.images import IMAGE_SUFFIXES
 from tensorbox.system.folders import expanded, walk_files
 from tensorbox.system.outputs import holds_drawings
 
-_LABEL_FOLDER = re.compile(
-    r"(.*[-_ ])?(ann(o|ot|otation)?|label(txt)?|xml|json|csv|gt)s?([-_ ].*)?", re.I
-)
-_IMAGE_FOLDER = re.compile(r"(.*[-_ ]|jpe?g|png)?(image|img|frame|photo)s?\d*([-_ ].*)?", re.I)
-_MASK_FOLDER = re.compile(r"(.*[-_ ])?(masks?|segmentation\w*|depth)([-_ ].*)?", re.I)
-_PLAIN_FOLDER = re.compile(r"(?i)data(sets?)?|default|files?|uploads?|pic(ture)?s?|raw|all|\w:")
+# Folder names that formats and tools use, which say nothing about which images are meant.
+_LABEL_FOLDERS = {"annotation", "label", "labeltxt", "ann", "anno", "xml", "json", "csv", "gt"}
+_IMAGE_FOLDERS = {"image", "jpegimage", "pngimage", "img", "frame", "photo", "picture", "pic"}
+_PLAIN_FOLDERS = _IMAGE_FOLDERS | {"data", "dataset", "default", "file", "upload", "raw", "all"}
+_MASK_WORDS = ("mask", "segmentation", "depth")
 _COUNTER = re.compile(r"(img|image|frame|dsc\w?|pic|photo)?[-_ ]?\d{1,8}")  # a name in any folder
 _SEARCH_DEPTH = 4
-_SEARCH_FILES = (
-    2_000_000  # labels may lie in a home folder, which is not worth searching to its end
-)
+_SEARCH_FILES = 2_000_000  # labels may lie in a home folder, which is not worth searching through
 
 
 def fold(name: str) -> str:
@@ -40,6 +37,11 @@ def stem_of(name: str) -> str:
     while (dot := stem.rfind(".")) > 0 and stem[dot:] in IMAGE_SUFFIXES:
         stem = stem[:dot]
     return stem
+
+
+def natural_order(path: Path) -> list[str]:
+    """A key by which 2.jpg comes before 10.jpg."""
+    return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]
 
 
 def without_upload_prefix(name: str) -> str:
@@ -96,17 +98,24 @@ def twin_folder(folder: Path, pattern: str, *names: str) -> Path | None:
 
 
 class ImageFinder:
-    """Searches near a label file. Each folder is listed once."""
+    """Looks where a name points, then below the label file, then in the rest of its set.
 
-    def __init__(self) -> None:
-        self.last_resort: list[Path] = []  # folders to search when nothing is near the labels
+    A wrong image is worse than a missing one, so a neighbouring set is never searched, and a file
+    is not taken from a folder that contradicts the name.
+    """
+
+    def __init__(self, source: Path) -> None:
+        self.last_resort = [source] if source.is_dir() else []  # for labels that lie apart
         self._indexes: dict[Path, dict[str, list[Path]]] = {}
         self._areas: dict[Path, list[list[Path]]] = {}
+        self._homes: set[Path] = set()  # folders that do hold images that are said to be there
+        self._strays: dict[Path, Path] = {}  # images found by search, and where they should be
 
     def find(self, name: str, folder: Path, split: str | None = None) -> Path | None:
         """The image that labels in `folder` call `name`. Raises BadValue if two fit as well."""
         if os.path.isfile(direct := _joined(name, folder)):  # noqa: PTH113
-            return Path(direct)
+            self._homes.add((found := Path(direct)).parent)
+            return found
         if "://" in name or re.search("%[0-9A-F]{2}", name):
             name = unquote(name.partition("?")[0] if "://" in name else name)
         if not (parts := parts_of(name)):
@@ -118,10 +127,24 @@ class ImageFinder:
         stem = stem_of(parts[-1])
         for roots in self._search_areas(folder):
             named = [(root, path) for root in roots for path in self._index(root).get(stem, ())]
-            if found := [path for root, path in named if _may_be(path, root, name, folder)]:
-                return _best(found, parts, folder, split)
+            if fitting := [path for root, path in named if _may_be(path, root, name, folder)]:
+                found, written = _best(fitting, parts, folder, split), as_written(name, folder)
+                if found.parent == written.parent:
+                    self._homes.add(found.parent)
+                else:
+                    self._strays[found] = written
+                return found
         original = without_upload_prefix(parts[-1])
         return None if original == parts[-1] else self.find(original, folder, split)
+
+    def confirmed(self, path: Path) -> Path:
+        """`path`, unless it was found far from the other images of the folder that it is named in.
+
+        Then it is a namesake, and the image is missing from that folder.
+        """
+        written = self._strays.get(path)
+        is_namesake = written and written.parent in self._homes and path.parent not in self._homes
+        return written if written and is_namesake else path
 
     def image_in(self, folder: Path, name: str) -> Path | None:
         """The only image of this name, with any extension, that lies directly in `folder`."""
@@ -131,11 +154,12 @@ class ImageFinder:
     def _search_areas(self, folder: Path) -> list[list[Path]]:
         """Groups of folders to search, nearest first."""
         if folder not in self._areas:
-            areas = [[folder]]
+            twin = re.sub("annotation|label", "image", fold(folder.name))  # train_labels
+            areas = [[folder], _image_folders(folder.parent, twin)]
             for above in (folder, folder.parent):
-                if _LABEL_FOLDER.fullmatch(above.name):
+                if _kind(above.name) in _LABEL_FOLDERS:  # so the set is the folder above it
                     areas += [_image_folders(above.parent), [above.parent]]
-            self._areas[folder] = [*areas, _image_folders(folder.parent), self.last_resort]
+            self._areas[folder] = areas + [self.last_resort] * (not self._index(folder))
         return self._areas[folder]
 
     def _index(self, root: Path) -> dict[str, list[Path]]:
@@ -143,56 +167,47 @@ class ImageFinder:
             index = self._indexes[root] = defaultdict(list)
             drawn = cache(holds_drawings)
             for path in islice(walk_files(root, _SEARCH_DEPTH), _SEARCH_FILES):
-                suffix = path.suffix.lower()
-                if (suffix in IMAGE_SUFFIXES or not suffix) and not drawn(path.parent):
+                if path.suffix.lower() in IMAGE_SUFFIXES and not drawn(path.parent):
                     index[stem_of(path.name)].append(path)
         return self._indexes[root]
 
 
-def _image_folders(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if _IMAGE_FOLDER.fullmatch(path.name))
-    except OSError:
-        return []
+def _kind(folder: str) -> str:
+    """A folder's name in the singular and without a number: 'img' for 'Imgs2'."""
+    return fold(folder).rstrip("0123456789_- ").removesuffix("s")
 
 
-def _may_be(path: Path, root: Path, name: str, folder: Path) -> bool:
-    """Whether `path`, found by its stem below `root`, can be what labels in `folder` call `name`.
-
-    A wrong image is worse than a missing one, so folders that the name gives must not contradict
-    those that the file lies in.
-    """
-    *written, file_name = map(fold, parts_of(name))
-    below = [fold(part) for part in path.parent.relative_to(root).parts]
-    is_same_name = file_name == fold(path.name)
-    if not is_same_name and any(_MASK_FOLDER.fullmatch(p) and p not in written for p in below):
-        return False
-    if not written:
-        return True
-    home = as_written(name, folder).parent
-    if not path.is_relative_to(home) and _has_images(home):
-        return False  # the folder is still there, and the image is not
-    ours, theirs = ([part for part in parts if not _is_plain(part)] for parts in (written, below))
-    if not theirs or theirs[-1] in written or (ours and ours[-1] in map(fold, path.parts)):
-        return True
-    # The folder may have been renamed, unless it says which of many 0001.jpg is meant.
-    shared = shared_tail([*written, file_name], path)
-    is_telling = shared < len(written) and not _is_plain(written[-1 - shared])
-    return is_same_name and not (is_telling and _COUNTER.fullmatch(stem_of(file_name)))
+def _image_folders(parent: Path, *also: str) -> list[Path]:
+    found = sorted(parent.glob("*"))
+    return [each for each in found if _kind(each.name) in _IMAGE_FOLDERS or fold(each.name) in also]
 
 
-def _is_plain(folder: str) -> bool:
-    """Whether a folder's name says nothing about which images it holds."""
-    is_for_images = re.fullmatch(r"(jpe?g|png)?(image|img|frame|photo)s?\d*", folder)
-    return bool(is_for_images or _PLAIN_FOLDER.fullmatch(folder))
-
-
-def _has_images(folder: Path) -> bool:
+def has_images(folder: Path) -> bool:
     try:
         with os.scandir(folder) as files:
             return any(Path(file.name).suffix.lower() in IMAGE_SUFFIXES for file in files)
     except (OSError, ValueError):
         return False
+
+
+def _may_be(path: Path, root: Path, name: str, folder: Path) -> bool:
+    """Whether `path`, found by its stem below `root`, can be the `name` of labels in `folder`."""
+    *written, file_name = map(fold, parts_of(name))
+    ours = [part for part in written if _kind(part) not in _PLAIN_FOLDERS and part[1:] != ":"]
+    below = path.parent.relative_to(root).parts
+    theirs = [fold(part) for part in below if _kind(part) not in _PLAIN_FOLDERS]
+    is_same_name = file_name == fold(path.name)
+    if not is_same_name and any(w in p for p in {*theirs} - {*ours} for w in _MASK_WORDS):
+        return False
+    home = as_written(name, folder).parent
+    if written and not path.is_relative_to(home) and has_images(home):
+        return False  # the folder is still there, and the image is not
+    if not ours or not theirs or theirs[-1] in ours or ours[-1] in map(fold, path.parts):
+        return True
+    # Folders on another machine have other names, but 0001.jpg could be in any of them.
+    differing = written[::-1][shared_tail([*written, file_name], path) :][:1]
+    is_anyones = _COUNTER.fullmatch(stem_of(file_name)) and {*differing} <= {*ours}
+    return is_same_name and not home.is_relative_to(folder) and not is_anyones
 
 
 def images_by_frame(folder: Path) -> dict[int, Path]:

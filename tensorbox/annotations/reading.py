@@ -3,20 +3,27 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
 from pathlib import Path
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import Dataset
-from tensorbox.annotations.files import encoding_of, read_bytes
+from tensorbox.annotations.fitting import fitted
 from tensorbox.annotations.format import Format, LabelFile
-from tensorbox.annotations.formats import tensorbox_json, tfrecord
+from tensorbox.annotations.formats import label_store, tensorbox_json, tfrecord
 from tensorbox.annotations.locating import absolute_path
+from tensorbox.annotations.merging import overridden
+from tensorbox.annotations.points import PointSize
 from tensorbox.annotations.problems import Problem, Unreadable, report
-from tensorbox.annotations.recognising import NoLabels, label_files_in, name_and_variant, recognise
+from tensorbox.annotations.recognising import (
+    FOLDER_DEPTH,
+    NoLabels,
+    label_files_in,
+    name_and_variant,
+    recognise,
+)
+from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.unpacking import is_zip, unpacked_archive
 from tensorbox.errors import did_you_mean
-from tensorbox.media.images import IMAGE_SUFFIXES
 from tensorbox.system.folders import walk_files
 
 
@@ -25,7 +32,9 @@ def read_dataset(
     problems: list[Problem] | None = None,
     *,
     label_format: str = "",
-    skip_unlabelled: bool = False,
+    point_size: str | float = "",
+    skip_unlabelled: bool | None = None,
+    skip_bad_images: bool = False,
     truth: Dataset | None = None,
 ) -> Dataset:
     """Read a label file, a folder or a zip archive in any format, with all its splits.
@@ -34,17 +43,30 @@ def read_dataset(
         problems: Without this list, it prints one counted warning for each kind of flaw and raises
             at the first error. With it, it appends them all and reads on where it can.
         label_format: The format to read where several fit, such as 'mot' or 'yolo:pose'.
-        skip_unlabelled: Leave out YOLO's images that have no label file.
+        point_size: The size of an object that a dot marks, in pixels or as '3m'.
+        skip_unlabelled: Whether to leave out the images that the labels do not say were looked
+            at. By default, long runs of them are left out.
+        skip_bad_images: Leave out the images that do not fit their labels, instead of refusing.
         truth: The labels whose ids a COCO results list uses.
     """
     source = absolute_path(path)
-    builder = Builder(source, read_on=problems is not None)
-    builder.skip_unlabelled, builder.truth = skip_unlabelled, truth
     named, variant = name_and_variant(label_format)
-    title = ""
-    with _without_garbage_collection():
-        with builder.at(source):
-            format, files = _label_files(source, named, builder)
+    found: list[Problem] = []
+    confirmed = _confirmed_stores(source) if named in ("", label_store.FORMAT.name) else []
+
+    def read(stores: list[LabelFile]) -> Dataset:
+        builder = Builder(source, read_on=problems is not None)
+        builder.point_size, builder.truth = PointSize.parse(point_size), truth
+        # Where someone is still labelling, an image without labels is one that is yet to come.
+        builder.skip_unlabelled = True if confirmed else skip_unlabelled
+        title = ""
+        with builder.at(source), suppress(*[NoLabels] * bool(confirmed)):
+            if stores:
+                format, files = label_store.FORMAT, stores
+            elif confirmed:
+                format, files = label_files_in(source, named, builder, only_users=True)
+            else:
+                format, files = _label_files(source, named, builder)
             if format.name == named:
                 builder.variant = variant
             elif named and format != tensorbox_json.FORMAT:  # in which runs keep their test sets
@@ -53,9 +75,32 @@ def read_dataset(
             format.read(files, builder)
             title = format.title
         dataset = builder.build(source, title)
-    _doubt_guessed_names(dataset, builder)
-    report(builder.problems, problems)
+        found.extend(builder.problems)
+        return fitted(dataset, found, skip_bad_images, builder.drawn_upright)
+
+    with _without_garbage_collection():
+        dataset = read(confirmed)
+        if confirmed and not named and (others := read([])).annotations:
+            names = {each.path.name for each in others.annotations}  # these are used after all
+            found[:] = [
+                each
+                for each in found
+                if each.kind != "unconfirmed image"
+                or Path(each.place.rpartition(", image ")[2]).name not in names
+            ]
+            dataset = overridden(others, dataset, found)
+    report(found, problems)
     return dataset
+
+
+def _confirmed_stores(source: Path) -> list[LabelFile]:
+    """The files of `tensorbox label` in a folder and below it that have confirmed images."""
+    files = walk_files(source, FOLDER_DEPTH) if source.is_dir() else ()
+    stores = (file for file in files if file.name == label_store.STORE_NAME)
+    return [
+        (store, split_named(store.relative_to(source).parts[:-1]))
+        for store in filter(label_store.has_confirmed_images, stores)
+    ]
 
 
 def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, list[LabelFile]]:
@@ -63,6 +108,8 @@ def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, li
         try:
             return label_files_in(source, named, builder)
         except NoLabels:
+            if (store := source / label_store.STORE_NAME).is_file():
+                return label_store.FORMAT, [(store, None)]  # its reader says what is lacking
             archives = [file for file in walk_files(source, 0) if file.suffix.lower() == ".zip"]
             if len(archives) != 1:
                 raise
@@ -85,18 +132,6 @@ def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, li
         return tfrecord.FORMAT, [(shard, None) for shard in shards]
     hint = did_you_mean(source.name, [path.name for path in source.parent.glob("*")])
     raise Unreadable(source, f"no such file or folder.{hint or ' Check the path.'}")
-
-
-def _doubt_guessed_names(dataset: Dataset, builder: Builder) -> None:
-    """A few words are too little to be sure of a code page, so the user gets to see the result."""
-    name = next((name for name in dataset.classes if not name.isascii()), None)
-    labels = (file for file in dataset.files if file.suffix.lower() not in IMAGE_SUFFIXES)
-    for file in islice(labels, 100 if name and dataset.format != tfrecord.FORMAT.title else 0):
-        with suppress(Unreadable):
-            if not (code_page := encoding_of(read_bytes(file))).startswith("utf"):
-                message = f"read as {code_page}, a class is '{name}'. If not, save it as UTF-8."
-                builder.warn("guessed encoding", file, message)
-                return
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.format import Evidence, Format, Head, LabelFile
 from tensorbox.annotations.formats import ALL_FORMATS, label_store
-from tensorbox.annotations.locating import twin_folder
+from tensorbox.annotations.locating import stem_of, twin_folder
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.annotations.splits import split_named
 from tensorbox.errors import TensorBoxError, did_you_mean
@@ -16,10 +16,12 @@ from tensorbox.media.images import IMAGE_SUFFIXES
 from tensorbox.system.folders import walk_files
 from tensorbox.system.outputs import by_authorship
 
-_FOLDER_DEPTH = 5
+FOLDER_DEPTH = 5
 _SUFFIXES = {"", ".gz", ".bz2", *(suffix for each in ALL_FORMATS for suffix in each.suffixes)}
 _NAMES = sorted({each.name for each in ALL_FORMATS})
 _SUPPORTED = f"The formats are {', '.join(_NAMES)}."
+
+_BOTH = "To use both, convert each with --label_format, and train on the two results."
 
 _Found = dict[Format, list[Path]]
 
@@ -95,26 +97,26 @@ def _by_suffix(suffix: str) -> Format | None:
     return None if suffix == ".txt" else next(usual, None)
 
 
-def label_files_in(folder: Path, named: str, builder: Builder) -> tuple[Format, list[LabelFile]]:
+def label_files_in(
+    folder: Path, named: str, builder: Builder, only_users: bool = False
+) -> tuple[Format, list[LabelFile]]:
     """The label files of one format in a folder, each with the split that its path names.
 
     The user's own labels come before those in TensorBox's output folders, and before predictions.
+    With `only_users`, those are not looked at.
     """
-    store = folder / label_store.STORE_NAME
-    if named in ("", label_store.FORMAT.name) and label_store.has_confirmed_images(store):
-        return label_store.FORMAT, [(store, None)]
-    files = list(walk_files(folder, _FOLDER_DEPTH))
+    files = list(walk_files(folder, FOLDER_DEPTH))
     images = {file.with_suffix("") for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
     users, drafts, results = by_authorship(folder, filter(_may_be_labels, files))
     found = _by_format(users, named)
     predictions = _take_predictions(found)
     if not found and (labels := twin_folder(folder, "images|jpegimages", "labels", "Annotations")):
-        return label_files_in(labels, named, builder)
-    if not found:
+        return label_files_in(labels, named, builder, only_users)
+    if not found and not only_users:
         found = _by_format(drafts, named)
         predictions += _take_predictions(found)
-    found = found or _by_format([*predictions, *results], named)
-    found = found or _by_format(users, named, Evidence.HINT)
+        found = found or _by_format([*predictions, *results], named)
+        found = found or _by_format(users, named, Evidence.HINT)
     if not found:
         such = f" {users[0].relative_to(folder)} is in no known format." if users else ""
         raise NoLabels(folder, f"found no labels in this folder.{such} {_SUPPORTED}")
@@ -134,12 +136,21 @@ def label_files_in(folder: Path, named: str, builder: Builder) -> tuple[Format, 
             builder.warn(
                 "unread file", file, "it holds predictions, or no box. Name it to read it."
             )
+    if format.per_image and not named:
+        read = {stem_of(file.stem) for file, _ in chosen}
+        for other in (each for each in found if each.per_image and each is not format):
+            message = f"it is {other.title}, and the folder is read as {format.title}. {_BOTH}"
+            for file in found[other]:
+                if stem_of(file.stem) not in read and file.with_suffix("") in images:
+                    builder.warn("unread file", file, message)
     return format, chosen
 
 
 def _may_be_labels(file: Path) -> bool:
     suffix = file.suffix.lower()
     is_record = "record" in suffix or re.search(r"(?i)\.tfrec|\d-of-\d", file.name)
+    if file.name == label_store.STORE_NAME:  # which is read together with the other labels
+        return False
     return suffix in _SUFFIXES or bool(is_record and suffix not in IMAGE_SUFFIXES)
 
 

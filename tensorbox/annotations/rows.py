@@ -3,10 +3,10 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
-from tensorbox.annotations.files import read_text
+from tensorbox.annotations.files import read_text, text_blocks
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.annotations.values import decimal_mark_of, is_number
 
@@ -18,17 +18,37 @@ _LONGEST_CELL = 2**26  # some tools put all boxes of an image into one cell
 def read_rows(file: Path) -> tuple[list[Row], str]:
     """The rows that are not blank, and the decimal mark to give `number`."""
     text = read_text(file)
-    head = text[: 2**16]
+    delimiter = _delimiter_of(text[: 2**16], file)
+    rows = list(_rows(text, delimiter, file))
+    return rows, _mark_of(rows, delimiter)
 
+
+def rows_in_blocks(file: Path) -> Iterator[tuple[list[Row], str]]:
+    """`read_rows` for a file that may be too long to hold, some thousand rows at a time."""
+    delimiter, mark, rest, before = "", "", "", 0
+    for block in chain(text_blocks(file), ["\n"]):
+        text, _, rest = re.sub(r"\r\n|\r(?!\Z)", "\n", rest + block).rpartition("\n")
+        if len(rest) > 2**20:
+            raise Unreadable(f"{file}, line {before + 1}", "it is too long for a row of numbers.")
+        if text:
+            delimiter = delimiter or _delimiter_of(text, file)
+            rows = [(before + line, cells) for line, cells in _rows(text, delimiter, file)]
+            mark = mark if mark in (".", ",") else _mark_of(rows, delimiter)
+            before += text.count("\n") + 1
+            yield rows, mark
+
+
+def _delimiter_of(head: str, file: Path) -> str:
     def table_rows(delimiter: str) -> int:
         return sum(len(cells) > 2 for _, cells in islice(_rows(head, delimiter, file), 50))
 
     delimiter = max("\t;|,", key=table_rows)  # a tie goes against the comma: it may be decimal
-    if not table_rows(delimiter):
-        delimiter = " "
-    rows = list(_rows(text, delimiter, file))
+    return delimiter if table_rows(delimiter) else " "
+
+
+def _mark_of(rows: list[Row], delimiter: str) -> str:
     cells = (cell for _, cells in rows for cell in cells if "." in cell or "," in cell)
-    return rows, decimal_mark_of(cells, otherwise="?" if delimiter == ";" else "")
+    return decimal_mark_of(cells, otherwise="?" if delimiter == ";" else "")
 
 
 def read_table(file: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:

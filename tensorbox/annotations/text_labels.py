@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import child, read_lines
 from tensorbox.annotations.format import Head, LabelFile, Reader
 from tensorbox.annotations.image_sets import with_listed_splits
@@ -68,6 +69,7 @@ def file_per_video(read_row: RowReader, frames_folder: Callable[[str], str]) -> 
                     path = images.get(frame) or (folder or usual) / f"{frame:07d}.jpg"
                     places = f"{file}, frame {frame}", f"{file}, line"
                     entry = builder.image(path.name, file, *places, split, path=path)
+                    entry.is_vouched = False
                     _read_rows(by_frame.get(frame, []), entry, builder, read_row)
 
     return read

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tensorbox.annotations import Dataset, Problem
 
 _DEFAULT_OUT = Path("output", "check")
-_PRINTED_PER_KIND = 50
+_PRINTED_PER_KIND = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

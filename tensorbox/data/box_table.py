@@ -18,6 +18,7 @@ class BoxTable:
     boxes: np.ndarray  # [n, 4]
     labels: np.ndarray  # [n]
     images: np.ndarray  # [n] indices into `Dataset.annotations`
+    positions: np.ndarray  # [n] indices into each one's `boxes`
 
     @classmethod
     def of(cls, dataset: Dataset) -> Self:
@@ -26,7 +27,13 @@ class BoxTable:
         labels = np.concatenate([np.zeros(0, int), *(a.labels for a in annotations)])
         kept = ~np.concatenate([np.zeros(0, bool), *(a.ignore for a in annotations)])
         images = np.repeat(np.arange(len(annotations)), [len(a.boxes) for a in annotations])
-        return cls(boxes[kept], labels[kept], images[kept])
+        positions = np.arange(len(images)) - np.searchsorted(images, images)
+        return cls(boxes[kept], labels[kept], images[kept], positions[kept])
+
+    def place(self, dataset: Dataset, row: int | np.integer) -> str:
+        """Where a box is written in the labels."""
+        image = dataset.annotations[self.images[row]]
+        return image.place_of(self.positions[row]) or str(dataset.source)
 
     def overlapping_pairs(self, min_iou: float) -> np.ndarray:
         """Rows [pairs, 2] of boxes in one image whose IoU is above `min_iou`, earlier row first.

@@ -3,17 +3,18 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tensorbox.annotations import Dataset, Problem
-from tensorbox.boxes import areas, sizes
+from tensorbox.boxes import areas, centres, sizes
 from tensorbox.console import command_line, count
 from tensorbox.data.box_table import BoxTable
 
 _ROUNDING_PX = 0.5  # by which a box may leave its image unremarked
+_MOST_ASTRAY = 0.2  # the share of boxes whose centre may lie outside the image
 _TINY_PX = 2
 _DUPLICATE_IOU = 0.95
 _SLIP_RARITY = 5  # a slip has at most a fifth of the boxes of the class that was meant
@@ -29,12 +30,29 @@ def box_problems(dataset: Dataset) -> Iterator[Problem]:
         box = (
             f"the '{dataset.classes[table.labels[row]]}' box ({corners}) of {annotation.path.name}"
         )
-        return Problem(kind, annotation.origin or str(dataset.source), f"{box} {remark}", False)
+        return Problem(kind, table.place(dataset, row), f"{box} {remark}", False)
 
     image_sizes = np.array([a.size or (np.inf, np.inf) for a in dataset.annotations])
     limits = np.tile(image_sizes.reshape(-1, 2)[table.images], 2)  # [n, 4]
     inside = np.clip(table.boxes, 0, limits)
     gone = areas(inside) == 0
+    is_sized = np.isfinite(limits[:, 0])
+    middles = centres(table.boxes)
+    astray = np.flatnonzero(((middles < 0) | (middles > limits[:, :2])).any(axis=1))
+    if len(astray) > max(_MOST_ASTRAY * is_sized.sum(), min(2, len(middles) - 1), 0):
+        remark = (
+            f"lies mostly outside its image, like {len(astray):,} of {is_sized.sum():,} boxes. "
+            "If the images were shrunk or cropped after labelling, use the originals. If these "
+            "are map coordinates, save the labels as a layer, such as GeoJSON."
+        )
+        yield replace(problem("misplaced set", astray[0], remark), fatal=True)
+        return
+    if _keep_to_a_corner(table.boxes[is_sized, 2:] / limits[is_sized, 2:]):
+        remark = (
+            "lies in the top left part of its image, like every other. If the images were "
+            "enlarged after labelling, the boxes are in the wrong place: use the originals."
+        )
+        yield problem("lopsided set", np.argmax(is_sized), remark)
     for row in np.flatnonzero(gone | (abs(inside - table.boxes) > _ROUNDING_PX).any(axis=1)):
         size = dataset.annotations[table.images[row]].size
         image = f"the {size[0]}x{size[1]} image" if size else "the image"
@@ -56,6 +74,11 @@ def box_problems(dataset: Dataset) -> Iterator[Problem]:
     for row in np.unique(second[~same]):
         remark = "repeats a box of another class. Remove one, unless the object is both."
         yield problem("doubly labelled box", row, remark)
+
+
+def _keep_to_a_corner(ends: np.ndarray) -> bool:
+    """Whether many boxes, whose `ends` [n, 2] are fractions of their images, all end early."""
+    return len(np.unique(ends, axis=0)) >= 200 and ends.max() <= 0.7
 
 
 def class_counts(*datasets: Dataset) -> Counter[str]:
@@ -113,28 +136,4 @@ def _stray_keys(name: str, meant: str) -> bool:
 def _first_use(name: str, datasets: tuple[Dataset, ...]) -> str:
     dataset = next(dataset for dataset in datasets if name in class_counts(dataset))
     table = BoxTable.of(dataset)
-    image = table.images[np.argmax(table.labels == dataset.classes.index(name))]
-    return dataset.annotations[image].origin or str(dataset.source)
-
-
-def leak_problems(
-    train: Dataset, test: Dataset, digests: Mapping[Path, bytes]
-) -> Iterator[Problem]:
-    """Test images that are trained on: the same file, or a copy among those with a digest."""
-    trained = {digests.get(a.path, a.path): a.path for a in train.annotations}
-    paths = {a.path for a in train.annotations}
-    for annotation in test.annotations:
-        path = annotation.path
-        twin = path if path in paths else trained.get(digests.get(path, path))
-        if twin:
-            fact = (
-                "is in both the training and the test set"
-                if twin == path
-                else f"is a copy of the training image {twin}"
-            )
-            yield Problem(
-                "leaked test image",
-                annotation.origin or str(test.source),
-                f"{path} {fact}, so scores will look too good. Remove it from one set.",
-                False,
-            )
+    return table.place(dataset, np.argmax(table.labels == dataset.classes.index(name)))

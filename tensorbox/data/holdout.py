@@ -219,22 +219,24 @@ def _lot(image: ImageId, seed: int) -> bytes:
 
 
 def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Dataset]:
-    """`dataset` without the recorded images, and those images where they are now."""
+    """`dataset` without the recorded images, and those images as `dataset` labels them now.
+
+    The record's own boxes count only where `dataset` lacks most of its images, and so is not the
+    set that they were held out of.
+    """
     by_path, by_name = {a.path: a for a in dataset.annotations}, _by_name(dataset)
-    test = []
-    for old in recorded.annotations:
-        if old.path in by_path:  # the size says which way up the boxes were drawn
-            test.append(replace(old, size=by_path[old.path].size))
-        else:
-            test.append(_moved(old.path, by_name[old.path.name]) or old)
-    return without(dataset, {a.path for a in test}), replace(recorded, annotations=tuple(test))
+    found = [
+        by_path.get(a.path) or _moved(a.path, by_name[a.path.name]) for a in recorded.annotations
+    ]
+    test = tuple(dict.fromkeys(filter(None, found)))
+    train = without(dataset, {image.path for image in test})
+    if 2 * len(test) < len(found):
+        return train, recorded
+    return train, replace(dataset, annotations=test, source=recorded.source)
 
 
 def found_among(dataset: Dataset, recorded: Dataset) -> Dataset:
-    """The recorded images with their recorded boxes, at the places that `dataset` gives them."""
-    pairs = zip(recorded.annotations, hold_out_again(dataset, recorded)[1].annotations, strict=True)
-    moved = tuple(replace(old, path=new.path, size=new.size) for old, new in pairs)
-    return replace(recorded, annotations=moved)
+    return hold_out_again(dataset, recorded)[1]
 
 
 def _by_name(dataset: Dataset) -> dict[str, list[Annotation]]:

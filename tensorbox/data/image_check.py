@@ -1,7 +1,7 @@
 """What is wrong with a data set's image files."""
 
-import hashlib
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from tensorbox.annotations import Annotation, Dataset, Problem
-from tensorbox.console import progress_bar
+from tensorbox.annotations.fitting import fitted
+from tensorbox.annotations.locating import has_images
+from tensorbox.console import count, progress_bar
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import read_image, read_size
 
@@ -28,7 +30,6 @@ class CheckedImages:
     dataset: Dataset  # with the true size wherever a header was read
     problems: list[Problem]
     unreadable: set[Path]
-    digests: dict[Path, bytes]  # of the files that were decoded
 
 
 def without(dataset: Dataset, paths: set[Path]) -> Dataset:
@@ -39,6 +40,9 @@ def without(dataset: Dataset, paths: set[Path]) -> Dataset:
 
 def check_images(dataset: Dataset, skip_bad: bool, sample_seed: int | None = None) -> CheckedImages:
     """Decode every image or, given a seed, look for every file and open a sample of them."""
+    problems: list[Problem] = []
+    if sample_seed is None and len(dataset.annotations) > _SAMPLE_HEADERS:
+        dataset = fitted(dataset, problems, skip_bad, sample=None)  # reading looked at only some
     annotations = list(dataset.annotations)
     failures = {
         index: f"{annotation.path}: the image is missing. Check its path."
@@ -61,27 +65,38 @@ def check_images(dataset: Dataset, skip_bad: bool, sample_seed: int | None = Non
     chosen = [index for index in chosen if index not in failures]
     if sample_seed is not None:
         chosen = _affordable(chosen, annotations)
-    digests = {}
-    for index, outcome in zip(chosen, _decoded([annotations[i] for i in chosen]), strict=True):
-        if isinstance(outcome, bytes):
-            digests[annotations[index].path] = outcome
-        else:
-            failures[index] = outcome
+    outcomes = _decoding_errors([annotations[index] for index in chosen])
+    failures |= {index: error for index, error in zip(chosen, outcomes, strict=True) if error}
+    unreadable = {annotations[index].path for index in failures}
 
-    cure = "" if skip_bad else " To leave such images out, use --set data.skip_bad_images=true."
-    problems = [
+    for folder, indices in _lost_folders({i: annotations[i].path for i in sorted(missing)}).items():
+        first = annotations[indices[0]].path.relative_to(folder)
+        for index in indices[1:]:
+            del failures[index]
+        failures[indices[0]] = (
+            f"{count(len(indices), 'image')} that should be in {folder}, such as {first}, are "
+            "missing. Put the folder there, or give a folder that holds both it and the labels."
+        )
+    cure = " To leave such images out, use --set data.skip_bad_images=true."
+    problems += [
         Problem(
             "missing image" if index in missing else "unreadable image",
             annotations[index].origin or str(dataset.source),
-            message + (" It is left out." if skip_bad else cure),
+            message + (" Such images are left out." if skip_bad else cure),
             not skip_bad,
         )
         for index, message in sorted(failures.items())
     ]
-    problems += _wrong_sizes(dataset.annotations, annotations)
-    unreadable = {annotations[index].path for index in failures}
-    checked = replace(dataset, annotations=tuple(annotations))
-    return CheckedImages(checked, problems, unreadable, digests)
+    return CheckedImages(replace(dataset, annotations=tuple(annotations)), problems, unreadable)
+
+
+def _lost_folders(missing: dict[int, Path]) -> dict[Path, list[int]]:
+    """Missing images by the folder that has none of its images, or is not there at all."""
+    folders = defaultdict(list)
+    for index, path in missing.items():
+        gone = [folder for folder in path.parents if not os.path.isdir(folder)]  # noqa: PTH112
+        folders[gone[-1] if gone else path.parent].append(index)
+    return {f: each for f, each in folders.items() if len(each) > 1 and not has_images(f)}
 
 
 def _affordable(indices: list[int], annotations: Sequence[Annotation]) -> list[int]:
@@ -106,16 +121,15 @@ def _ending(path: Path) -> tuple[int, bool]:
     return length, any(marker in tail for marker in _END_MARKERS)
 
 
-def _decoded(annotations: Sequence[Annotation]) -> Iterator[bytes | str]:
-    """For each image, the digest of its file or the reason why it cannot be decoded."""
+def _decoding_errors(annotations: Sequence[Annotation]) -> Iterator[str]:
+    """For each image, the reason why it cannot be decoded, or nothing."""
 
-    def decode(annotation: Annotation) -> bytes | str:
+    def decode(annotation: Annotation) -> str:
         try:
             read_image(annotation.path, annotation.size)
         except TensorBoxError as error:
             return str(error)
-        with annotation.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        return ""
 
     batch = 64  # so that an interrupt does not wait for the whole set
     with (
@@ -125,16 +139,3 @@ def _decoded(annotations: Sequence[Annotation]) -> Iterator[bytes | str]:
         for start in range(0, len(annotations), batch):
             advance(start)
             yield from pool.map(decode, annotations[start : start + batch])
-
-
-def _wrong_sizes(stated: Sequence[Annotation], true: Sequence[Annotation]) -> Iterator[Problem]:
-    for labelled, found in zip(stated, true, strict=True):
-        if labelled.size and found.size and labelled.size != found.size:
-            yield Problem(
-                "wrong image size",
-                labelled.origin or str(labelled.path),
-                f"the labels say {labelled.size[0]}x{labelled.size[1]}, but {labelled.path.name} "
-                f"is {found.size[0]}x{found.size[1]}. If it was resized after labelling, its "
-                "boxes are in the wrong place: use the original image.",
-                False,
-            )

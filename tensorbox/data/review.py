@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tensorbox.annotations import UNNAMED, Dataset, Problem, split_of
 from tensorbox.console import count
-from tensorbox.data.check import box_problems, class_counts, leak_problems
+from tensorbox.data.check import box_problems, class_counts
 from tensorbox.data.holdout import hold_out_again, is_held_out
 from tensorbox.data.image_check import check_images, without
+from tensorbox.data.leaks import without_test_images
 from tensorbox.data.sources import read_sources
 from tensorbox.data.splits import renamed_where_present, select_sets
 from tensorbox.errors import TensorBoxError
@@ -28,13 +29,11 @@ class Review:
 def review(data: Data) -> Review:
     """Read the labels that the `data` keys name, decode every image, and list every problem."""
     problems: list[Problem] = []
-    digests: dict[Path, bytes] = {}
     unreadable: set[Path] = set()
 
     def checked(dataset: Dataset) -> Dataset:
         images = check_images(dataset, data.skip_bad_images)
         problems.extend([*images.problems, *box_problems(images.dataset)])
-        digests.update(images.digests)
         unreadable.update(images.unreadable)
         return images.dataset
 
@@ -57,10 +56,12 @@ def review(data: Data) -> Review:
     if test is not None and is_held_out(test):
         train, test = hold_out_again(train, test)
     elif test is not None:
-        problems += leak_problems(train, test, digests)
+        train = without_test_images(train, test, problems)
     if not any(problem.fatal for problem in problems):  # or else boxes may only be unread
         problems += _untrained(train, data, sets.values())
 
+    if any(problem.kind == "missing image" for problem in problems):  # which says it all
+        problems = [problem for problem in problems if problem.kind != "unsized image"]
     train, test = without(train, unreadable), test and without(test, unreadable)
     return Review(problems, sets, train, test)
 

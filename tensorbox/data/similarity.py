@@ -54,7 +54,7 @@ class Similarity:
     def of(cls, images: Sequence[Annotation], ids: Sequence[ImageId]) -> Self:
         """Compare the images' files, names, boxes and, for up to 6,000 of them, their pixels."""
         neighbours: list[list[tuple[float, int]]] = [[] for _ in images]
-        seen = list(_affordable(images, ids))
+        seen = list(affordable(images, ids))
         places = [_place(known.path, image.frame) for image, known in zip(images, ids, strict=True)]
         for first, second, strength in chain(
             _copies(images, ids, set(seen)), _frames(images, places), _lookalikes(images, seen)
@@ -165,7 +165,7 @@ def _overlap(first: Annotation, second: Annotation) -> float:
 def _lookalikes(images: Sequence[Annotation], chosen: list[int]) -> Iterator[Tie]:
     """Those of the `chosen` images whose thumbnails correlate, as they are or mirrored."""
     with ThreadPoolExecutor(4) as pool:
-        thumbnails = list(pool.map(_thumbnail, [images[index] for index in chosen]))
+        thumbnails = list(pool.map(thumbnail, [images[index] for index in chosen]))
     if len(chosen) < 2:
         return
     # What all images share, such as the background of a fixed camera, is no sign of a copy.
@@ -184,7 +184,7 @@ def _lookalikes(images: Sequence[Annotation], chosen: list[int]) -> Iterator[Tie
                 yield chosen[start + row], chosen[column], round(float(table[row, column]), 4)
 
 
-def _affordable(images: Sequence[Annotation], ids: Sequence[ImageId]) -> Iterable[int]:
+def affordable(images: Sequence[Annotation], ids: Sequence[ImageId]) -> Iterable[int]:
     """The first images whose thumbnails can be made in a few seconds."""
     stills = [index for index, image in enumerate(images) if ids[index].size and not image.frame]
     work = 0
@@ -196,17 +196,17 @@ def _affordable(images: Sequence[Annotation], ids: Sequence[ImageId]) -> Iterabl
         yield index
 
 
-def _thumbnail(image: Annotation) -> np.ndarray:
-    """The image in grey, [16, 16]. An unreadable one is blank, and so is like no other."""
-    picture = Image.new("L", (_SIDE, _SIDE))
+def thumbnail(image: Annotation, side: int = _SIDE) -> np.ndarray:
+    """The image in grey, [side, side]. An unreadable one is blank, and so is like no other."""
+    picture = Image.new("L", (side, side))
     try:
         with Image.open(image.path, formats=["JPEG"]) as jpeg:
-            jpeg.draft("L", (4 * _SIDE, 4 * _SIDE))  # decodes at an eighth of the size
+            jpeg.draft("L", (4 * side, 4 * side))  # decodes at a fraction of the size
             picture = ImageOps.exif_transpose(jpeg).convert("L")
     except Exception:  # any other format, or damage, which decoders report in many ways
         with suppress(TensorBoxError):
             picture = Image.fromarray(read_image(image.path)).convert("L")
-    return np.asarray(picture.convert("F").resize((_SIDE, _SIDE), Image.Resampling.BOX))
+    return np.asarray(picture.convert("F").resize((side, side), Image.Resampling.BOX))
 
 
 def _standardised(images: np.ndarray) -> np.ndarray:

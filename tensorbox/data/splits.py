@@ -13,11 +13,12 @@ from tensorbox.annotations import (
 )
 from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import command_line, count, say, warn
-from tensorbox.data.check import box_problems, leak_problems, slip_problems
+from tensorbox.data.check import box_problems, slip_problems
 from tensorbox.data.history import History
 from tensorbox.data.holdout import hold_out, hold_out_again, is_held_out
 from tensorbox.data.identity import identify
 from tensorbox.data.image_check import check_images, without
+from tensorbox.data.leaks import without_test_images
 from tensorbox.data.sources import read_sources
 from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.hypes.sections import Data
@@ -47,16 +48,17 @@ def load_splits(data: Data, seed: int, history: History | None = None) -> Splits
     # The whole training set is checked before any of it is held out, so that a resumed run
     # opens the same sample and skips the same images.
     images = check_images(train, data.skip_bad_images, seed)
-    train, digests = without(images.dataset, images.unreadable), images.digests
+    train = without(images.dataset, images.unreadable)
     problems += [*images.problems, *box_problems(train)]
     if test is not None:
         if is_held_out(test):
             train, test = hold_out_again(train, test)
         images = check_images(test, data.skip_bad_images, seed)
-        test, digests = without(images.dataset, images.unreadable), digests | images.digests
+        test = without(images.dataset, images.unreadable)
         found, known = images.problems, set(problems)  # an image in both sets is checked twice
         if not is_held_out(test):
-            found += [*box_problems(test), *leak_problems(train, test, digests)]
+            found += box_problems(test)
+            train = without_test_images(train, test, found)
         problems += [problem for problem in found if problem not in known]
     _raise_first_error(problems, data)
     warn_once_per_kind(problems)

@@ -139,7 +139,15 @@ USER_FILES = """create-ml csv-points cvat-coco-rotation cvat-images-xml cvat-vid
 cvat-voc-rotation dota global-wheat-2021 hf-imagefolder kitti label-studio-json label-studio-yolo
 label-studio-yolo-no-images labelme open-images roboflow-zip rolabelimg via-csv via-json
 visdrone-det visdrone-vid wider-face yolo-pose-17-flags yolo-pose-5-flags yolo-pose-no-flags
-yolo-track-id"""
+yolo-track-id coco-camera-traps label-studio-coco-exif label-studio-taxonomy
+label-studio-yolo-category-ids megadetector supervisely"""
+
+
+def test_check_names_the_cause_where_boxes_miss_their_images(shared, tmp_path, capsys):
+    for case, status, word in (("map-coordinates", 1, "outside"), ("vott-csv-exif", 0, "EXIF")):
+        folder = shared / "user-files" / case / "set"
+        assert main(["check", str(folder), "--out", str(tmp_path)]) == status
+        assert word in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("whole_folder", [False, True])
@@ -152,7 +160,9 @@ def test_users_files_give_what_they_mean(shared, tmp_path, capsys, case, whole_f
     if "refuse" in expected:
         assert status == 1 and all(w in said.lower() for w in expected["refuse"].lower().split())
         return
-    assert status == 0 and all("cannot carry splits" in line for line in said.splitlines())
+    harmless = "cannot carry splits", "shows a 'deer' that has no box"
+    assert status == 0 and all(any(w in line for w in harmless) for line in said.splitlines())
+    assert "unrotated_size" not in out.read_text(encoding="utf-8")
     records = json.loads(out.read_text(encoding="utf-8"))
     assert len(records) == len(expected["images"])
     for name in expected["images"]:
@@ -162,7 +172,7 @@ def test_users_files_give_what_they_mean(shared, tmp_path, capsys, case, whole_f
             rects = [r for r in record["rects"] if r.get("ignore", False) == (key == "ignored")]
             rects.sort(key=corners)
             wanted = sorted(expected.get(key, {}).get(name, []), key=lambda box: box[1:])
-            assert [(r.get("label"), r.get("score")) for r in rects] == [
-                (b[0], None) for b in wanted
+            assert [(r.get("label"), "score" in r) for r in rects] == [
+                (b[0], expected.get("has_scores", False)) for b in wanted
             ]
             np.testing.assert_allclose([*map(corners, rects)], [b[1:] for b in wanted], atol=0.02)

@@ -57,6 +57,11 @@ def coco(**annotation):
     }
 
 
+def supervisely(kind, *points):
+    shape = {"classTitle": "Cat", "geometryType": kind, "points": {"exterior": points}}
+    return {"size": {"width": 200, "height": 100}, "objects": [shape]}
+
+
 PERCENT = {"x": 10, "y": 10, "width": 20, "height": 30}
 LABELLED = PERCENT | {"rectanglelabels": ["Cat"]}
 FLAT = LABELLED | {"original_width": 200, "original_height": 100}
@@ -193,6 +198,25 @@ ONE_CAT = {
         "a,/m/1,0.1,0.3,0.1,0.4\nnot-downloaded,/m/1,0,1,0,1\nTotal,,2,3,4,5",
         "metadata/classes.csv": "LabelName,DisplayName\n/m/1,Cat",
     },
+    "label studio, taxonomy": {
+        "p.json": [task(("r", PERCENT), ("r", PERCENT | {"taxonomy": [["Pet", "Cat"]]}))]
+    },
+    "label studio's yolo": {
+        "labels/a.txt": "0 0.2 0.25 0.2 0.3",
+        "classes.txt": "Dog\nCat",
+        "notes.json": {"categories": [{"id": 1, "name": "Dog"}, {"id": 0, "name": "Cat"}]},
+    },
+    "camera traps": {
+        "c.json": {
+            "images": [{"id": "a", "file_name": "a.jpg"}, {"id": "b", "file_name": "b.jpg"}],
+            "annotations": [
+                {"image_id": "a", "category_id": 1, "bbox": [20, 10, 40, 30]},
+                {"image_id": "b", "category_id": 1},
+            ],
+            "categories": [{"id": 0, "name": "empty"}, {"id": 1, "name": "Cat"}],
+        }
+    },
+    "supervisely": {"ann/a.jpg.json": supervisely("rectangle", [20, 10], [59, 39])},
     "kitti": {"labels/a.txt": KITTI, "labels/readme.txt": "Labels of cats"},
     "dota without a header": {"txt/a.txt": "20 10 60 15 55 40 25 35 Cat"},
     "wider face from cvat": {"gt.txt": "a.jpg\n1\n20 10 40 30 0 0 0 0 0 0 Cat"},
@@ -216,6 +240,42 @@ def test_each_tool_gives_the_same_box(tree, contents, case):
         assert dataset.annotations[0].scores is None
 
 
+ONE_DOT = {
+    "csv": {"t.csv": "Image;X;Y;Species;Label\na.jpg;40;25,0;;Cat"},
+    "csv without a header": {"t.csv": "a.jpg,40,25,Cat"},
+    "cvat": {"annotations.xml": cvat('<points label="Cat" points="40,25"/>')},
+    "label studio": {
+        "p.json": [task(("r", {"x": 20, "y": 25, "width": 1, "keypointlabels": ["Cat"]}))]
+    },
+    "labelme": {"a.json": labelme(("point", [[40, 25]], {}))},
+    "via": {"v.json": via({"name": "point", "cx": 40, "cy": 25})},
+    "supervisely": {"ann/a.jpg.json": supervisely("point", [39.5, 24.5])},
+    "cell counter": {
+        "CellCounter_a.xml": "<CellCounter_Marker_File><Image_Properties><Image_Filename>a.jpg"
+        "</Image_Filename></Image_Properties><Marker_Data><Marker_Type><Type>1</Type><Name>Cat"
+        "</Name><Marker><MarkerX>40</MarkerX><MarkerY>25</MarkerY></Marker></Marker_Type>"
+        "<Marker_Type><Type>2</Type></Marker_Type></Marker_Data></CellCounter_Marker_File>"
+    },
+}
+
+
+@pytest.mark.parametrize("case", ONE_DOT)
+def test_each_tool_gives_the_same_dot_once_it_has_a_size(tree, contents, case):
+    root = saved(tree, ONE_DOT[case] | {"images/a.jpg": SIZE})
+    dataset = read_dataset(root, point_size="10")
+    assert contents(dataset) == {"a.jpg": [("Cat", 35, 20, 45, 30)]} and dataset.dots
+    with pytest.raises(TensorBoxError, match=r"only points.*--point_size"):
+        read_dataset(root)
+
+
+def test_megadetectors_fractions_and_failures(tree, contents):
+    found = {"category": "1", "conf": 0.9, "bbox": [0.1, 0.1, 0.2, 0.3]}
+    images = [{"file": "a.jpg", "detections": [found]}, {"file": "b.jpg", "failure": "damaged"}]
+    document = {"images": images, "detection_categories": {"1": "Cat"}}
+    dataset = read_dataset(saved(tree, {"md.json": document, "a.jpg": SIZE, "b.jpg": SIZE}))
+    assert contents(dataset) == CAT and dataset.annotations[0].scores.tolist() == [0.9]
+
+
 def spoiled(document):
     """The document with each of its values, in turn, replaced by some of another type."""
     for key in range(len(document)) if isinstance(document, list) else document:
@@ -236,6 +296,7 @@ def spoiled(document):
         "via 3",
         "create ml",
         "hugging face",
+        "supervisely",
     ],
 )
 def test_a_value_of_the_wrong_type_gets_a_message_and_no_crash(tree, case):
@@ -404,8 +465,7 @@ def test_a_named_format_chooses_among_those_in_a_folder(tree):
 
 
 REFUSED = {
-    "has points": {"t.csv": "a.jpg,14,20,nest\na.jpg,15,60,nest"},
-    "only points": {"a.json": labelme(("point", [[1, 1]], {}))},
+    "only lines": {"a.json": labelme(("line", [[1, 1], [5, 5]], {}))},
     "is turned by 30": {"t.csv": "image,cx,cy,w,h,angle\na.jpg,40,25,30,10,30"},
     "line 1: .*#VALUE!": {"a.txt": "#VALUE!,2,30,40,1,4,0,0\n1,2,30,40,1,4,0,0"},
     "announces 2 faces, but 1": {"gt.txt": "a.jpg\n2\n1 2 3 4 0 0 0 0 0 0"},

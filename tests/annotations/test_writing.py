@@ -220,7 +220,7 @@ def test_boxes_drawn_on_an_unrotated_image_stay_so_through_tensorbox_json(tmp_pa
     exif = Image.Exif()
     exif[0x0112] = 6  # a quarter turn
     Image.new("RGB", (40, 20)).save(tmp_path / "a.jpg", exif=exif)
-    box = np.array([[30.0, 2, 38, 9]]), np.zeros(1, np.int32), np.zeros(1, bool)
+    box = np.array([[10.0, 2, 18, 9]]), np.zeros(1, np.int32), np.zeros(1, bool)
     for stated, shape in (((40, 20), (20, 40, 3)), ((20, 40), (40, 20, 3))):
         annotation = Annotation(tmp_path / "a.jpg", *box, size=stated)
         write_dataset(Dataset((annotation,), ("a",), tmp_path / "in"), tmp_path / "out.json")

@@ -105,13 +105,24 @@ def test_every_problem_is_listed_at_once_with_its_place(capsys):
     assert "3 errors, 5 warnings." in output
 
 
+def test_a_box_is_cited_by_its_own_line_and_a_lost_folder_once(capsys):
+    clean_set()
+    rows = ["a.jpg,1,1,9,9", "b.jpg,1,1,9,9", "a.jpg,100,1,140,9"]
+    rows += [f"gone/day{n % 3}/{n}.jpg,1,1,9,9" for n in range(60)]
+    Path("set/t.csv").write_text("\n".join(["image,x1,y1,x2,y2", *rows]))
+    assert main(["check", "set/t.csv"]) == 1
+    output = capsys.readouterr().out
+    assert "line 4: the 'object' box (100, 1, 140, 9)" in output and "1 error," in output
+    assert f"60 images that should be in {Path('set/gone').resolve()}," in output
+
+
 def test_warnings_alone_pass_and_the_report_has_them_all(capsys):
-    rows = [(120, y, 140, y + 3, "cat") for y in range(60)]
+    rows = [(110, y, 140, y + 3, "cat") for y in range(60)]
     labels = write_set("set/a.json", {"a.jpg": rows, "gone.jpg": []})
     Path("set/gone.jpg").unlink()
     assert main(["check", labels, "--set", "data.skip_bad_images=true"]) == 0
     output = capsys.readouterr().out
-    assert output.count("reaches outside") == 50 and "10 more" in output
+    assert output.count("reaches outside") == 10 and "50 more" in output
     assert Path("output/check/report.txt").read_text("utf-8").count("reaches outside") == 60
 
 

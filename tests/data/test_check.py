@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from tensorbox.annotations import Annotation, Dataset
 from tensorbox.boxes import ious
 from tensorbox.data.box_table import BoxTable
 from tensorbox.data.check import box_problems, slip_problems
-from tensorbox.data.image_check import check_images
 from tensorbox.hypes import load_hypes
 from tensorbox.plan.coverage import coverage
 
@@ -47,7 +45,8 @@ def test_overlapping_pairs_equal_the_full_matrix(seed, min_iou):
         ({"boxes": [[0, 0, 100.4, 80], [10, 10, 50, 50], [12, 10, 52, 50]]}, []),
         ({"boxes": [[-1, 0, 9, 9], [90, 70, 100, 81]]}, ["overhanging box"] * 2),
         ({"boxes": [[-1, 0, 9, 9], [90, 70, 100, 81]], "size": None}, ["overhanging box"]),
-        ({"boxes": [[100, 0, 120, 9]]}, ["off-image box"]),
+        ({"boxes": [[100, 0, 120, 9], [0, 0, 9, 9]]}, ["off-image box"]),
+        ({"boxes": [[100, 0, 120, 9]]}, ["misplaced set"]),
         ({"boxes": [[5, 5, 6, 6], [5, 5, 6, 30]]}, ["tiny box"]),
         ({"boxes": [[0, 0, 50, 50], [0, 0, 50, 51], [0, 0, 50, 50]]}, ["duplicate box"] * 2),
         ({"boxes": [[0, 0, 50, 50]] * 2, "labels": [0, 1]}, ["doubly labelled box"]),
@@ -82,24 +81,6 @@ def test_typing_slips(usual, other, boxes, is_slip):
     found = dataset(annotation([[0, 0, 9, 9]] * len(labels), labels), classes=[usual, other])
     messages = [problem.message for problem in slip_problems(found)]
     assert [message.startswith(f"'{other}' ") for message in messages] == [True] * is_slip
-
-
-@pytest.mark.parametrize(
-    ("stated", "true", "kinds"),
-    [
-        (None, (30, 40), []),
-        ((30, 40), (30, 40), []),
-        ((40, 30), (40, 30), []),  # the boxes were drawn on the unrotated image
-        ((60, 80), (30, 40), ["wrong image size"]),
-    ],
-)
-def test_sizes_become_those_of_the_decoded_image(tmp_path, stated, true, kinds):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (40, 30)).save(tmp_path / "a.jpg", exif=exif)
-    checked = check_images(dataset(annotation([], size=stated, path=tmp_path / "a.jpg")), False)
-    assert checked.dataset.annotations[0].size == true
-    assert [problem.kind for problem in checked.problems] == kinds
 
 
 @pytest.mark.parametrize(

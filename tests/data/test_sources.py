@@ -75,7 +75,7 @@ def test_images_without_a_yolo_file_are_counted_and_can_be_left_out(tmp_path, ca
     (tmp_path / "b.txt").touch()
     assert len(read_training_labels(Data(train_idl=str(tmp_path))).annotations) == 5
     said = capsys.readouterr().err
-    assert "3 of its 5 images" in said and "data.skip_unlabelled_images" in said
+    assert "3 of the 5 images" in said and "data.skip_unlabelled_images" in said
     kept = read_training_labels(Data(train_idl=str(tmp_path), skip_unlabelled_images=True))
     assert [each.path.stem for each in kept.annotations] == ["a", "b"]
     assert capsys.readouterr().err == ""

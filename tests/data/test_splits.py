@@ -9,6 +9,7 @@ from tensorbox.annotations import write_dataset
 from tensorbox.data import image_check, sources, splits
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
+from tensorbox.hypes.sections import Data
 
 
 def write_set(file, labels, folder="images", box=(4, 4, 20, 24)):
@@ -102,6 +103,40 @@ def test_a_resumed_run_gets_the_same_split(tmp_path, capsys, relocate, truncate)
         assert all(a.path.is_relative_to(train.parent) for a in after.annotations)
     assert len(names(first.train) + names(first.test)) == (10 if truncate else 15)
     assert not again.held_out and capsys.readouterr().err == ""
+
+
+def test_held_out_images_are_scored_against_their_corrected_labels(tmp_path):
+    train, record = write_set(tmp_path / "a.json", ["cat"] * 10), tmp_path / "run/held_out.json"
+    first = load(train, holdout=0.3)
+    write_dataset(first.test, record)
+    write_set(train, ["cat cat"] * 10)
+    data = Data(train_idl=str(train))
+    for test in (load(train, record).test, sources.read_test_labels(record, data)):
+        assert (names(test), labels(test)) == (names(first.test), ["cat cat"] * 3)
+    train.unlink()
+    assert labels(sources.read_test_labels(record, data)) == ["cat"] * 3
+
+
+def test_copies_of_test_images_are_not_trained_on_but_other_frames_are(tmp_path, capsys):
+    train = write_set(tmp_path / "a.json", ["cat"] * 5)
+    test = write_set(tmp_path / "b.json", ["cat"] * 4, "more")
+    coarse = np.random.default_rng(0).integers(256, size=(5, 9, 12, 3), dtype=np.uint8)
+    scenes = [Image.fromarray(each).resize((640, 480), Image.Resampling.BICUBIC) for each in coarse]
+    for index, scene in enumerate(scenes):
+        scene.save(tmp_path / f"images/{index}.jpg", quality=95)
+    shutil.copy(tmp_path / "images/0.jpg", tmp_path / "more/0.jpg")
+    scenes[1].save(tmp_path / "more/1.jpg", quality=40)
+    scenes[2].resize((320, 240)).save(tmp_path / "more/2.jpg", "PNG")
+    scenes[3].paste("white", (100, 100, 116, 116))  # something has entered the view
+    scenes[3].save(tmp_path / "more/3.jpg", quality=95)
+    found = load(train, test)
+    assert names(found.train) == ["images/3.jpg", "images/4.jpg"] and len(names(found.test)) == 4
+    assert "3 leaked test images" in capsys.readouterr().err
+
+
+def test_boxes_that_miss_their_shrunken_images_stop_the_run(tmp_path):
+    with pytest.raises(TensorBoxError, match="outside its image, like 4 of 4 boxes"):
+        load(write_set(tmp_path / "a.json", ["cat"] * 4, box=(30, 24, 60, 50)))
 
 
 def test_another_sets_held_out_images_are_not_taken_for_namesakes(tmp_path):

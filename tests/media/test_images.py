@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from tensorbox import console
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import find_images, read_image, read_size
+from tensorbox.media.images.contrast import DEFAULT_CONTRAST, to_8_bits
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
@@ -127,6 +128,22 @@ def test_hot_pixels_do_not_flatten_the_picture(tmp_path, suffix, hot):
     np.testing.assert_array_equal(
         read_image(path, contrast="minmax")[..., 0], np.rint(values / 257)
     )
+
+
+@pytest.mark.parametrize("speck", [False, True])
+def test_a_small_change_of_16_bit_values_is_a_small_change_of_the_picture(speck):
+    def picture(top):
+        values = 1000 + RAMP * (1000 if speck else top - 1000) / 54
+        values[9, 9] = top
+        return to_8_bits(np.rint(values[..., None]).astype(np.uint16), DEFAULT_CONTRAST).astype(int)
+
+    tops = np.unique(np.geomspace(1100, 65535, 800).round())
+    assert np.abs(np.diff([picture(top) for top in tops], axis=0)).max() <= 16
+
+
+def test_older_models_keep_their_rule():
+    values = np.array([[[1000], [17476]]], np.uint16)
+    assert to_8_bits(values, "robust").ravel().tolist() == [4, 68]
 
 
 def test_a_small_bright_cell_is_no_hot_pixel(tmp_path):

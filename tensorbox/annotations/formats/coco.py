@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE, Dataset
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.exporting import boxes_of, classes_with_ignore, size_of
 from tensorbox.annotations.files import read_json, writing
 from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
@@ -24,6 +25,8 @@ from tensorbox.annotations.values import (
     text_of,
 )
 from tensorbox.console import count, warn
+
+_NOTHING = ("empty", "blank", "background", "nothing", "none")  # camera traps' classes
 
 
 def evidence(head: Head) -> Evidence:
@@ -42,6 +45,7 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
         )
     names = _read_categories(document, file, builder)
     entries = _read_images(document, file, builder, split)
+    boxed, unboxed = set(), {}
     for index, record in _table(document, "annotations", file, builder):
         try:
             entry = entries.get(id_of(record.get("image_id")))
@@ -49,21 +53,26 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                 message = f"no image has the id {record.get('image_id')!r}, so it is skipped."
                 builder.warn("stray box", f"{file}, annotation {index}", message)
                 continue
-            if record.get("bbox") == [] and not record.get("segmentation"):
-                message = "it has neither a box nor an outline, and is skipped."
-                builder.warn("empty box", f"{file}, annotation {index}", message)
-                continue
             category = id_of(record.get("category_id"))
             if names and category not in names:
                 raise BadValue(f'no category has the id {category!r}. Add it to "categories".')
+            name = names[category] if names else str(category)
+            if record.get("bbox") in (None, []) and not record.get("segmentation"):
+                unboxed[entry, name] = None
+                continue
+            boxed.add((entry, name))
             crowd, marked = record.get("iscrowd"), record.get("ignore")
             ignore = bool(crowd or marked) and (flag(crowd, "iscrowd") or flag(marked, "ignore"))
             score = record.get("score")
             score = NO_SCORE if score is None else number(score, "score")
-            name = names[category] if names else str(category)
             builder.box(entry, index, _corners(record), name, ignore, score)
         except BadValue as error:
             builder.fail(f"{file}, annotation {index}", error)
+    for entry, name in unboxed:
+        if name.lower() in _NOTHING:
+            entry.is_vouched = True
+        elif (entry, name) not in boxed:
+            builder.leave_out(entry, "boxless object", f"shows a '{name}' that has no box")
 
 
 def _read_categories(document: Any, file: Path, builder: Builder) -> dict[int | str, str]:
@@ -83,7 +92,9 @@ def _read_images(
     document: Any, file: Path, builder: Builder, split: str | None
 ) -> dict[int | str, Entry]:
     entries: dict[int | str, Entry] = {}
-    box_place = f"{file}, annotation"
+    box_place, info = f"{file}, annotation", document.get("info")
+    tool = info.get("contributor") if isinstance(info, dict) else None
+    builder.drawn_upright = tool == "Label Studio"  # which states a turned photo's stored size
     for index, record in _table(document, "images", file, builder):
         origin = f"{file}, image {index}"
         with builder.at(origin):
@@ -94,6 +105,7 @@ def _read_images(
                 size = stated_size(record.get("width"), record.get("height"))
                 entries[key] = builder.image(name, file, origin, box_place, split, size)
                 entries[key].image_id = _as_written(record.get("id"), key)
+                entries[key].is_vouched = tool == "TensorBox"
             elif entries[key].name != name:
                 raise BadValue(f"'{entries[key].name}' and '{name}' share an id. Change one.")
     return entries
@@ -163,7 +175,8 @@ def write(dataset: Dataset, out: Path) -> None:
                 }
             )
     categories = [{"id": id, "name": name} for id, name in zip(category_ids, classes, strict=True)]
-    document = {"info": {}, "categories": categories, "images": images, "annotations": records}
+    info = {"contributor": "TensorBox"}
+    document = {"info": info, "categories": categories, "images": images, "annotations": records}
     with writing(out) as file:
         file.write(json.dumps(document) + "\n")
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import json_records
 from tensorbox.annotations.format import Evidence, Format, each_file
 from tensorbox.annotations.locating import as_written

@@ -5,8 +5,9 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Dataset
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.exporting import boxes_of, size_of
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
@@ -63,9 +64,14 @@ _LAYOUTS = (
     ("xmin", "ymin", "w", "h"),
     ("cx", "cy", "w", "h"),
     ("bbox",),
+    ("x", "y"),  # dots
+    ("cx", "cy"),
 )
 # Without a header: a pattern of image (i), text (t) and number (n) cells -> its columns.
 _HEADERLESS = {
+    "inn": "image x y",
+    "innt": "image x y class",
+    "itnn": "image class x y",
     "innnn": "image xmin ymin xmax ymax",
     "innnn[tn]": "image xmin ymin xmax ymax class",
     "itnnnn": "image class xmin ymin xmax ymax",
@@ -78,23 +84,17 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # how a cell that a spreadsheet would r
 
 
 def evidence(head: Head) -> Evidence:
-    if any(is_header(cells_of(line)) for line in head.lines[:30]):
-        return Evidence.CLEAR
+    headers = [cells for cells in map(cells_of, head.lines[:30]) if is_header(cells)]
+    if headers:  # an x and a y may as well say where each photo was taken
+        return Evidence.HINT if len(_layout(_named_columns(headers[0]))) == 2 else Evidence.CLEAR
     rows = [cells for cells in map(cells_of, head.lines[:30]) if sum(map(is_number, cells)) >= 4]
     named = sum(not all(map(is_number, cells[:7])) for cells in rows)
     if 2 * named > len(head.rows):
         return Evidence.FITS
-    return Evidence.HINT if _are_points(list(map(cells_of, head.lines[:30]))) else Evidence.NONE
-
-
-def _are_points(rows: list[list[str]]) -> bool:
-    """Whether a table has an x and a y for each object, by its header or its first row."""
-    headers = (_named_columns(cells).keys() for cells in rows)
-    if any(
-        "image" in names and ({"x", "y"} <= names or {"cx", "cy"} <= names) for names in headers
-    ):
-        return True
-    return any(re.fullmatch("it?nnt?", "".join(map(_kind, cells))) for cells in rows[:2])
+    are_dots = any(
+        re.fullmatch("it?nnt?", "".join(map(_kind, cells_of(x)))) for x in head.lines[:2]
+    )
+    return Evidence.HINT if are_dots else Evidence.NONE
 
 
 def read(file: Path, builder: Builder, split: str | None) -> None:
@@ -121,7 +121,13 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                 if is_region:
                     entries[key].ignore_rule = "coco"
                 score = number(row["score"], "the score", mark) if row.get("score") else NO_SCORE
-                builder.box(entries[key], line, _corners(row, layout, mark), name, ignore, score)
+                if len(layout) == 2:
+                    x, y = (number(row.get(column), column, mark) for column in layout)
+                    builder.point(entries[key], line, x, y, name)
+                else:
+                    builder.box(
+                        entries[key], line, _corners(row, layout, mark), name, ignore, score
+                    )
         except BadValue as error:
             builder.fail(f"{file}, line {line}", error)
 
@@ -156,14 +162,9 @@ def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
         if is_header(header):
             columns = _named_columns(header)
             return columns, _data([row for row in rows[at:] if row[1] != header], columns["image"])
-    if _are_points([cells for _, cells in rows[:30]]):
-        raise Unreadable(
-            file,
-            "it has points, an x and a y for each object, and a detector learns from boxes. "
-            "Add the columns w and h, and head the points cx and cy if they are the centres.",
-        )
     cure = "Start the table with a header such as filename,class,xmin,ymin,xmax,ymax."
-    at = next((i for i, row in enumerate(rows) if sum(map(is_number, row[1])) >= 4), -1)
+    numbers = [sum(map(is_number, cells)) for _, cells in rows[:1000]]
+    at = next((i for least in (4, 2) for i, n in enumerate(numbers) if n >= least), -1)
     columns = _guessed_columns(rows[at][1]) if at >= 0 else {}
     # A full row above the first box is a header with names that mean nothing here.
     if not columns or any(len(c) >= len(columns) and all(c) for _, c in rows[:at]):
@@ -223,7 +224,7 @@ def _named_columns(header: list[str]) -> dict[str, int]:
         if free := [index for index in found if index not in columns.values()]:
             columns[column] = free[0]
     # Where nothing else gives the box an extent, plain width and height are the box's.
-    if not _layout(columns) and {"width", "height"} <= set(words):
+    if len(_layout(columns)) in (0, 2) and {"width", "height"} <= set(words):
         for short, long in (("w", "width"), ("h", "height")):
             columns[short] = words.index(long)
             if columns.get(long) == columns[short]:

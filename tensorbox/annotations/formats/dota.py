@@ -1,6 +1,7 @@
 """DOTA: a text file for each image, with rows of four corners, a class and `difficult`."""
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.format import Evidence, Format, Head
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.rows import Row

@@ -4,7 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import json_records
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.problems import BadValue, Unreadable

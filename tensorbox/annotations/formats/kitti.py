@@ -4,8 +4,9 @@ The object benchmark has a file for each image. The tracking benchmark has one f
 and puts a frame and a track before each row.
 """
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.format import Evidence, Format
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.rows import Row

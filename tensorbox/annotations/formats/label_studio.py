@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import parse_json, read_json
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.problems import BadValue
@@ -139,14 +140,21 @@ def _image_name(data: dict[str, Any]) -> str:
 def _read_regions(regions: list[dict[str, Any]], entry: Entry, builder: Builder) -> None:
     for position, region in enumerate(regions, start=1):
         with builder.at(place := f"{entry.box_place} {position}"):
-            if not {"height", "radiusx", "points"} & region.keys():
-                if "x" in region or "rle" in region:  # a choice or a text has no place
-                    builder.skip_shape(place, "point" if "x" in region else "brush mask")
+            if not {"x", "points"} & region.keys():
+                if "rle" in region:  # a choice or a text has no place
+                    builder.skip_shape(place, "brush mask")
                 continue
             stated = stated_size(region.get("original_width"), region.get("original_height"))
             entry.size = entry.size or stated
-            if size := entry.size or builder.size_of(entry):
+            if not (size := entry.size or builder.size_of(entry)):
+                continue
+            if {"height", "radiusx", "points"} & region.keys():
                 builder.box(entry, position, _bounds(region, size), _class_name(region))
+            else:
+                x, y = numbers_at(region, "x", "y")
+                builder.point(
+                    entry, position, x * size[0] / 100, y * size[1] / 100, _class_name(region)
+                )
 
 
 def _bounds(region: dict[str, Any], size: Size) -> Corners:
@@ -163,9 +171,11 @@ def _bounds(region: dict[str, Any], size: Size) -> Corners:
 
 
 def _class_name(region: dict[str, Any]) -> str:
-    keys = [key for key in region if key.endswith("labels")] or ["choices"]
-    names = [name for key in keys for name in as_list(region.get(key), key)]
-    return text_of(names[0], "the label") if names else ""
+    """Its label, or else what was chosen or typed for it. Of a taxonomy's path, the last word."""
+    keys = [*(key for key in region if key.endswith("labels")), "choices", "taxonomy", "text"]
+    name = next(filter(None, map(region.get, keys)), None)
+    name = name[0] if isinstance(name, list) else name
+    return text_of(name[-1] if isinstance(name, list) and name else name, "the label")
 
 
 FORMAT = Format("labelstudio", "Label Studio", (".json", ".csv"), evidence, each_file(read))

@@ -22,8 +22,6 @@ from tensorbox.annotations.values import (
     text_of,
 )
 
-_WITHOUT_AREA = ("point", "points", "line", "linestrip")
-
 
 def evidence(head: Head) -> Evidence:
     has_shapes = head.has_keys("shapes", "imagepath|shape_type|linecolor")
@@ -39,10 +37,15 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     for position, shape in enumerate(as_list(document.get("shapes"), "shapes"), start=1):
         with builder.at(place := f"{entry.box_place} {position}"):
             kind = text_of(as_object(shape, "it").get("shape_type"), "shape_type").lower()
-            if kind in _WITHOUT_AREA:
+            name = text_of(shape.get("label"), "label")
+            if kind in ("line", "linestrip"):
                 builder.skip_shape(place, kind)
                 continue
-            box, name = _bounds(shape, kind), text_of(shape.get("label"), "label")
+            if kind in ("point", "points"):
+                for x, y in zip(*as_points(shape.get("points")), strict=True):
+                    builder.point(entry, position, x, y, name)
+                continue
+            box = _bounds(shape, kind)
             # Outlines with one label and group are the parts of one object.
             group = text_of(shape.get("group_id"), "group_id")
             key = (name, group) if group and kind in ("", "polygon", "mask") else position

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import child, is_comment, read_lines
 from tensorbox.annotations.format import (
     Evidence,
@@ -16,9 +18,10 @@ from tensorbox.annotations.format import (
 )
 from tensorbox.annotations.locating import images_by_frame
 from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.rows import Row, read_rows
+from tensorbox.annotations.rows import Row, read_rows, rows_in_blocks
 from tensorbox.annotations.text_labels import most_rows
 from tensorbox.annotations.values import (
+    Corners,
     corners_of_xywh,
     is_number,
     loose_number,
@@ -26,6 +29,27 @@ from tensorbox.annotations.values import (
     stated_size,
     whole_number,
 )
+from tensorbox.media.images import Size
+
+
+class TrackRow(NamedTuple):
+    line: int
+    frame: int
+    track: int
+    corners: Corners
+    seventh: float  # a score, or 0 for a true box that is to be ignored
+    eighth: float  # the class, where there is one
+
+
+class SequenceInfo(NamedTuple):
+    """What `seqinfo.ini` says."""
+
+    rate: float | None = None
+    size: Size | None = None
+    length: int = 0
+    folder: str = "img1"
+    suffix: str = ".jpg"
+    file: Path | None = None
 
 
 class _Columns(NamedTuple):
@@ -82,18 +106,18 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     by_frame: dict[int, list[Row]] = defaultdict(list)
     for line, cells in rows:
         try:
-            if len(cells) < 6:
-                raise BadValue("expected frame, track, x, y, width, height. Complete the row.")
-            by_frame[whole_number(cells[0], "the frame", mark)].append((line, cells))
+            by_frame[_frame_of(cells, mark)].append((line, cells))
         except BadValue as error:
             builder.fail(f"{file}, line {line}", error)
     if not by_frame:
         raise Unreadable(file, "it has no rows of frame, track, x, y, width, height.")
 
     sequence = file.parent.parent if file.parent.name.lower() in ("gt", "det") else file.parent
-    settings = _settings(sequence, builder)
-    size = stated_size(settings.get("imwidth"), settings.get("imheight"))
-    folders = (child(sequence, name) for name in (settings.get("imdir", "img1"), "img", "images"))
+    info = sequence_info(sequence)
+    size = info.size
+    if info.file:
+        builder.files[info.file] = None
+    folders = (child(sequence, name) for name in (info.folder, "img", "images"))
     folder = next((folder for folder in folders if folder), None)
     images = images_by_frame(folder or sequence)
     if 0 in images and min(by_frame) > 0:  # the frames count from 1, and the files from 0
@@ -110,11 +134,11 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     # gt.txt covers its whole sequence; a part such as gt_val_half.txt only its own frames.
     whole, first, last = file.name.lower() == "gt.txt", min(by_frame), max(by_frame)
     for frame in sorted({*by_frame, *(f for f in images if whole or first <= f <= last)}):
-        name = f"{frame:06d}{settings.get('imext', '.jpg')}"
+        name = f"{frame:06d}{info.suffix}"
         path = images.get(frame) or (folder or sequence / "img1") / name
         origin = f"{file}, frame {frame}"
         entry = builder.image(path.name, file, origin, f"{file}, line", split, size, path)
-        entry.ignore_rule = "mot"
+        entry.ignore_rule, entry.is_vouched = "mot", False
         for row in by_frame.get(frame, ()):
             try:
                 _read_box(row, entry, builder, columns)
@@ -122,10 +146,31 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                 builder.fail(f"{file}, line {row[0]}", error)
 
 
+def track_rows(file: Path) -> Iterator[TrackRow]:
+    """The rows one at a time, for counting, which needs their tracks and none of the images."""
+    for rows, mark in rows_in_blocks(file):
+        for line, cells in _data(rows):
+            try:
+                frame, track = _frame_of(cells, mark), whole_number(cells[1], "the track", mark)
+                yield TrackRow(line, frame, track, *_box_of(cells, mark), _value(cells, 7, mark))
+            except BadValue as error:
+                raise Unreadable(f"{file}, line {line}", str(error)) from None
+
+
+def _frame_of(cells: list[str], mark: str) -> int:
+    if len(cells) < 6:
+        raise BadValue("expected frame, track, x, y, width, height. Complete the row.")
+    return whole_number(cells[0], "the frame", mark)
+
+
+def _box_of(cells: list[str], mark: str) -> tuple[Corners, float]:
+    corners = corners_of_xywh(cells[2:6], "x, y, width or height", mark)
+    return corners, number(cells[6], "the seventh value", mark) if len(cells) > 6 else 1.0
+
+
 def _read_box(row: Row, entry: Entry, builder: Builder, columns: _Columns) -> None:
     (line, cells), (mark, scored, classed, names) = row, columns
-    corners = corners_of_xywh(cells[2:6], "x, y, width or height", mark)
-    seventh = number(cells[6], "the seventh value", mark) if len(cells) > 6 else 1.0
+    corners, seventh = _box_of(cells, mark)
     name = ""
     if classed and len(cells) > 7 and (class_id := whole_number(cells[7], "the class", mark)) > 0:
         if names and class_id > len(names):
@@ -153,12 +198,17 @@ def _data(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _settings(sequence: Path, builder: Builder) -> dict[str, str]:
-    if not (file := child(sequence, "seqinfo.ini")):
-        return {}
-    builder.files[file] = None
-    pairs = (line.partition("=") for _, line in read_lines(file))
-    return {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
+def sequence_info(folder: Path) -> SequenceInfo:
+    """From the `seqinfo.ini` in a folder, or beside it if it is a sequence's `det` or `img1`."""
+    homes = [folder, folder.parent] if folder.name.lower() in ("det", "gt", "img1") else [folder]
+    if not (file := next(filter(None, (child(home, "seqinfo.ini") for home in homes)), None)):
+        return SequenceInfo()
+    pairs = (line.replace(":", "=", 1).partition("=") for _, line in read_lines(file))
+    said = {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
+    rate, length = (loose_number(said.get(key, "")) for key in ("framerate", "seqlength"))
+    size = stated_size(said.get("imwidth"), said.get("imheight"))
+    names = said.get("imdir", "img1"), said.get("imext", ".jpg")
+    return SequenceInfo(rate if rate > 0 else None, size, int(max(0, length)), *names, file)
 
 
 def _class_names(file: Path, builder: Builder) -> list[str]:

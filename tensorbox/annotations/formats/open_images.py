@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import read_lines
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.problems import BadValue, Unreadable

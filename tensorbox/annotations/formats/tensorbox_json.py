@@ -1,13 +1,14 @@
 """TensorBox JSON: `[{"image_path", "rects": [{"x1", "y1", "x2", "y2"}]}]`."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import (
     ANY_CLASS,
     NO_SCORE,
@@ -17,11 +18,12 @@ from tensorbox.annotations.dataset import (
     IgnoreRule,
 )
 from tensorbox.annotations.exporting import Box, boxes_of, is_labelled_unrotated
-from tensorbox.annotations.files import parse_json, read_text, writing
+from tensorbox.annotations.files import json_items, parse_json, read_text, writing
 from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
 from tensorbox.annotations.locating import relative_name
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.values import (
+    Corners,
     corners,
     flag,
     is_number,
@@ -32,6 +34,9 @@ from tensorbox.annotations.values import (
 )
 
 _CORNERS = ("x1", "y1", "x2", "y2")
+_END = "\n]\n"
+
+Rect = tuple[Corners, str, bool, float]  # with its class, whether it is ignored, and its score
 
 
 def evidence(head: Head) -> Evidence:
@@ -56,12 +61,7 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     for index, record in enumerate(records, start=1):
         origin = f"{file}, image {index}"
         with builder.at(origin):
-            if not isinstance(record, dict) or "image_path" not in record:
-                raise BadValue('expected {"image_path": ..., "rects": [...]}.')
-            rects = record.get("rects")
-            if not isinstance(rects, list | None) or ("rects" not in record and len(record) > 1):
-                raise BadValue('"rects" must be a list of boxes; [] if the image has none.')
-            name = text_of(record["image_path"], "image_path")
+            name, rects = _image_of(record)
             entry = builder.image(name, file, origin, f"{origin} ({name}), box", split)
             if isinstance(size := record.get("unrotated_size"), list) and len(size) == 2:
                 entry.size = stated_size(*size)
@@ -70,20 +70,40 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
             entry.ignore_rule = record.get("ignore_rule") or "coco"
             if entry.ignore_rule not in get_args(IgnoreRule):
                 raise BadValue('"ignore_rule" must be "coco", "voc" or "mot".')
-            for position, rect in enumerate(rects or (), start=1):
+            for position, rect in enumerate(rects, start=1):
                 try:
-                    _read_rect(rect, position, entry, builder)
+                    builder.box(entry, position, *_box_of(rect))
                 except BadValue as error:
                     builder.fail(f"{entry.box_place} {position}", error)
 
 
-def _read_rect(rect: Any, position: int, entry: Entry, builder: Builder) -> None:
+def entries(file: Path) -> Iterator[tuple[str, list[Rect], dict[str, Any]]]:
+    """Each entry's image, boxes and record, one at a time, for a video too long to hold.
+
+    Raises `EOFError` after the last whole entry of a file that is cut short.
+    """
+    for index, record in enumerate(json_items(file), start=1):
+        try:
+            name, rects = _image_of(record)
+            yield name, list(map(_box_of, rects)), record
+        except BadValue as error:
+            raise Unreadable(f"{file}, entry {index}", str(error)) from None
+
+
+def _image_of(record: Any) -> tuple[str, list[Any]]:
+    if not isinstance(record, dict) or "image_path" not in record:
+        raise BadValue('expected {"image_path": ..., "rects": [...]}.')
+    rects = record.get("rects")
+    if not isinstance(rects, list | None) or ("rects" not in record and len(record) > 1):
+        raise BadValue('"rects" must be a list of boxes; [] if the image has none.')
+    return text_of(record["image_path"], "image_path"), rects or []
+
+
+def _box_of(rect: Any) -> Rect:
     if not isinstance(rect, dict):
         raise BadValue('expected {"x1": ..., "y1": ..., "x2": ..., "y2": ...}.')
     score = rect.get("score")
-    builder.box(
-        entry,
-        position,
+    return (
         corners([rect.get(key) for key in _CORNERS], _CORNERS),
         text_of(rect.get("label"), "label"),
         flag(rect.get("ignore"), "ignore"),
@@ -105,14 +125,15 @@ def write_tensorbox_json(
 
 @contextmanager
 def tensorbox_json_writer(
-    out: Path, classes: Sequence[str], growing: bool = False
+    out: Path, classes: Sequence[str], growing: bool = False, append: bool = False
 ) -> Iterator[Callable[..., None]]:
     """Yield `add(annotation, **keys)`, which adds one image with its path relative to `out`.
 
-    A `growing` file is written in place, and is whole after each image.
+    A `growing` file is written in place, and is whole after each image, even on a full disk. With
+    `append`, it goes on after the images that such a file has.
     """
     folder = Path(out).parent.resolve()
-    named, separator = tuple(classes) != (UNNAMED,), "\n"
+    named, separator = tuple(classes) != (UNNAMED,), ",\n" if append else "\n"
 
     def rect(box: Box, rule: IgnoreRule) -> dict[str, Any]:
         result: dict[str, Any] = dict(zip(_CORNERS, box.corners, strict=True))
@@ -135,17 +156,41 @@ def tensorbox_json_writer(
             record["ignore_rule"] = annotation.ignore_rule
         if is_labelled_unrotated(annotation):
             record["unrotated_size"] = annotation.size
-        file.write(separator + json.dumps(record | keys))
+        put(separator + json.dumps(record | keys))
         separator = ",\n"
-        if growing:
-            end = file.tell()
-            file.write("\n]\n")
-            file.seek(end)  # which also flushes
 
-    with Path(out).open("w", encoding="utf-8") if growing else writing(Path(out)) as file:
-        file.write("[")
+    with _growing_list(Path(out), append) if growing else _whole_list(Path(out)) as put:
         yield add
-        file.write("\n]\n")
+
+
+@contextmanager
+def _whole_list(out: Path) -> Iterator[Callable[[str], object]]:
+    with writing(out) as file:
+        file.write("[")
+        yield file.write
+        file.write(_END)
+
+
+@contextmanager
+def _growing_list(out: Path, append: bool) -> Iterator[Callable[[str], object]]:
+    """Yield a function that writes text before the closing bracket, all of it or none."""
+
+    def put(text: str) -> None:
+        end, rest = file.seek(-len(_END), os.SEEK_END), (text + _END).encode()
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            file.seek(end)
+            file.write(_END.encode())  # where it stood before, so it needs no new space
+            file.truncate()
+            error.filename = str(out)
+            raise
+
+    if not append:
+        out.write_bytes(f"[{_END}".encode())
+    with out.open("r+b", buffering=0) as file:
+        yield put
 
 
 FORMAT = Format(

@@ -186,7 +186,7 @@ def _class_name(text: str, class_id: Any, names: dict[int, str], builder: Builde
 
 
 def _text(value: Any) -> str:
-    return text_of(decode(value) if isinstance(value, bytes) else value, "a name")
+    return text_of(decode(value)[0] if isinstance(value, bytes) else value, "a name")
 
 
 FORMAT = Format(

@@ -20,7 +20,7 @@ _COLUMNS = ("filename", "regionshapeattributes", "regionattributes")
 _CLASS_ATTRIBUTES = ("class", "label", "category", "type", "species", "object", "name")
 # VIA 3 numbers the shapes, and lists their values in this order.
 _VIA_3_SHAPES = {
-    1: ("point", ()),
+    1: ("point", ("cx", "cy")),
     2: ("rect", ("x", "y", "width", "height")),
     3: ("circle", ("cx", "cy", "r")),
     4: ("ellipse", ("cx", "cy", "rx", "ry")),
@@ -59,8 +59,12 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                     position,
                 )
             entry, first = entries[image]
-            if box := _bounds(shape):
-                name = _class_name(attributes.get(attribute), attribute)
+            entry.is_vouched = False
+            name = _class_name(attributes.get(attribute), attribute)
+            if shape.get("name") == "point":
+                x, y = numbers_at(shape, "cx", "cy")
+                builder.point(entry, position - first, x, y, name)
+            elif box := _bounds(shape):
                 builder.box(entry, position - first, box, name)
             elif shape:
                 builder.skip_shape(origin, str(shape.get("name")))
@@ -161,7 +165,7 @@ def _bounds(shape: dict[str, Any]) -> Corners | None:
             return ellipse(x, y, x_radius, y_radius, math.degrees(radians))
         case "polygon" | "polyline":  # people often outline an object with a polyline
             return enclosing(*(as_list(shape.get(k), k) for k in ("all_points_x", "all_points_y")))
-        case kind if shape and kind not in ("point", "line"):
+        case kind if shape and kind != "line":
             raise BadValue(f"VIA has no shape called {kind!r}. Draw it again.")
     return None
 

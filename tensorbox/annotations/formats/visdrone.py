@@ -4,8 +4,9 @@ The DET task has a file for each image. VID and MOT have one for each sequence, 
 a track before each row.
 """
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import NO_SCORE
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import child
 from tensorbox.annotations.format import Evidence, Format, Head
 from tensorbox.annotations.problems import BadValue

@@ -7,7 +7,8 @@ this format may add the class.
 import re
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder, Entry
+from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.files import child, read_lines
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.locating import as_written

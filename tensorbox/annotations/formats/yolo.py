@@ -26,7 +26,6 @@ from tensorbox.media.images import IMAGE_SUFFIXES
 from tensorbox.system.folders import walk_files
 
 _SAMPLED_ROWS = 500
-_USUAL_NEGATIVES = 0.1  # the share of background images that YOLO's makers recommend at most
 
 
 class _Pair(NamedTuple):
@@ -89,7 +88,7 @@ class LabelReader:
         """Read all that was added, and report the label files that no image has claimed."""
         builder, labelled = self._builder, [pair for pair in self._pairs if pair.label]
         columns = self._columns([pair.label for pair in labelled if pair.label])
-        for pair in labelled if builder.skip_unlabelled else self._pairs if labelled else ():
+        for pair in self._pairs if labelled else ():
             with builder.at(pair.label):
                 self._read(pair, columns)
         for label in filter(_has_rows, sorted(self._seen - builder.files.keys())):
@@ -100,15 +99,6 @@ class LabelReader:
         if not labelled:
             raise Unreadable(
                 builder.source, "found no image with a YOLO label file. Check the paths."
-            )
-        bare = [pair.image for pair in self._pairs if not pair.label]
-        if len(bare) > _USUAL_NEGATIVES * len(self._pairs) and not builder.skip_unlabelled:
-            builder.warn(
-                "partly labelled set",
-                builder.source,
-                f"{len(bare):,} of its {len(self._pairs):,} images, such as {bare[0].name}, have "
-                "no label file, and count as showing no object. If they are just not labelled "
-                "yet, train with --set data.skip_unlabelled_images=true.",
             )
 
     def _labels_for(self, folder: Path) -> dict[str, Path]:
@@ -153,6 +143,7 @@ class LabelReader:
         builder, (image, label, split, names) = self._builder, pair
         file = label or image
         entry = builder.image(image.name, file, str(file), f"{file}, line", split, path=image)
+        entry.is_vouched = bool(label)
         if not label or not (lines := read_lines(label)) or not (size := builder.size_of(entry)):
             return
         for line_number, line in lines:

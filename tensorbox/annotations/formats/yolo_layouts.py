@@ -32,9 +32,9 @@ from tensorbox.system.folders import walk_files
 _NAME_FILES = (
     r"data(set)?\.ya?ml",
     r".*\.ya?ml",
+    r"notes\.json",  # Label Studio's rows use its ids, whatever the order of its classes.txt
     r"_?classes\.txt",
     r".*\.names(\.txt)?|_darknet\.labels",
-    r"notes\.json",
     r"(labels|(class_?)?names|predefined_classes)\.txt",
 )
 # The way from a set's own folder, which has its class names, down to its labels.
@@ -178,7 +178,8 @@ def _listed_names(file: Path, builder: Builder) -> dict[int, str]:
         return dict(enumerate(line.strip() for line in text.split("\n") if line.strip()))
     with suppress(KeyError, TypeError, BadValue):  # Label Studio's notes
         categories = parse_json(text, file)["categories"]
-        return {whole_number(each["id"], ""): text_of(each["name"], "") for each in categories}
+        names = {whole_number(each["id"], ""): text_of(each["name"], "") for each in categories}
+        return dict(sorted(names.items()))
     return {}
 
 

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.images.contrast import Contrast, to_8_bits
+from tensorbox.media.images.contrast import DEFAULT_CONTRAST, Contrast, to_8_bits
 from tensorbox.media.images.tiff import Raster, raster_in
 from tensorbox.system.folders import report_passed_over, walk_files
 
@@ -61,7 +61,9 @@ def find_images(folder: Path) -> list[Path]:
 
 
 def read_image(
-    path: Path | EncodedImage, labelled_size: Size | None = None, contrast: Contrast = "robust"
+    path: Path | EncodedImage,
+    labelled_size: Size | None = None,
+    contrast: Contrast = DEFAULT_CONTRAST,
 ) -> np.ndarray:
     """Decode a file to uint8 RGB [height, width, 3].
 
@@ -84,13 +86,18 @@ def read_image(
 
 def read_size(path: Path, labelled_size: Size | None = None) -> Size:
     """The size of what `read_image` would return, from the header alone."""
+    upright, stored = read_sizes(path)
+    return stored if labelled_size is not None and tuple(labelled_size) == stored else upright
+
+
+def read_sizes(path: Path) -> tuple[Size, Size]:
+    """An image's size when it is upright, and as it is stored."""
     with _opened(path) as image:
-        if _is_sideways(image.orientation) and not _labelled_as_stored(image, labelled_size):
-            return image.stored_size[::-1]
-        return image.stored_size
+        stored = image.stored_size
+        return stored[::-1] if _is_sideways(image.orientation) else stored, stored
 
 
-def to_rgb(image: Image.Image, contrast: Contrast = "robust") -> np.ndarray:
+def to_rgb(image: Image.Image, contrast: Contrast = DEFAULT_CONTRAST) -> np.ndarray:
     """Any of Pillow's modes as 8-bit RGB. An alpha channel is cut off."""
     if image.mode.startswith(("I", "F")):
         return np.repeat(to_8_bits(np.asarray(image)[..., None], contrast), 3, axis=-1)

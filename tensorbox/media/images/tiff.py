@@ -57,7 +57,7 @@ class Raster:
         data = data.reshape(-1, *data.shape[-3:])[0][..., self._shown_bands()]  # one of a volume
         if data.dtype != np.uint8:
             data = to_8_bits(data, contrast, self._no_data())
-        if self._page.photometric == _WHITE_IS_ZERO and contrast == "robust":
+        if self._page.photometric == _WHITE_IS_ZERO and contrast != "minmax":
             data = 255 - data
         return data if data.shape[-1] == 3 else np.repeat(data, 3, axis=-1)
 
