@@ -20,12 +20,12 @@ from tensorbox.hypes.keys import (
     has_length,
     unknown_key,
 )
-from tensorbox.hypes.migration import CLASSIC_DEFAULTS, STORED_DEFAULTS, migrated  # noqa: F401
+from tensorbox.hypes.migration import CLASSIC_DEFAULTS, migrated
 from tensorbox.hypes.settings import Hypes
 from tensorbox.system.folders import expanded
 
 DEFAULT_HYPES = "lstm_rezoom"  # of `train` and `check`
-FORMAT_VERSION = 2  # of run folders and exports
+FORMAT_VERSION = 3  # of run folders and exports
 
 _SAME_IN_ALL_STAGES = (
     *("stages", "recipe", "slim_basename", "slim_ckpt", "exp_name"),
