@@ -16,7 +16,7 @@ from tensorbox.hypes.settings import ValidationSettings
 from tensorbox.plan.derive import derive_settings
 from tensorbox.plan.inputs import Inputs
 from tensorbox.plan.layers import choose_layers
-from tensorbox.plan.request import Stages
+from tensorbox.plan.stages import Stages
 from tensorbox.runs.checkpoints import stage_folder
 from tensorbox.runs.state import Position
 from tensorbox.system.runtime import accelerator

@@ -35,7 +35,9 @@ def test_linked_label_files_are_recorded_and_resumed_as_links(tmp_path):
 
     (root / "run/hypes.json").write_text(hypes.model_dump_json())
     (root / "set").rename(root / "moved")
-    resumed = requested_hypes(request(root / "run", train_boxes=root / "moved/train.json"))
+    resumed = requested_stages(request(root / "run", train_boxes=root / "moved/train.json")).hypes[
+        0
+    ]
     assert load_splits(resumed.data, seed=1).test.annotations[0].path == root / "moved/val.png"
 
 

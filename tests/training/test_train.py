@@ -50,7 +50,7 @@ def test_the_run_folder(finished_run, tiny):
     assert [each.step for each in list_checkpoints(finished_run)] == [5, 10, 15, 20]
     stored = json.loads((finished_run / "hypes.json").read_text())
     assert stored == load_hypes(finished_run / "hypes.json").model_dump()
-    assert (stored["format_version"], stored["save_dir"]) == (2, str(finished_run))
+    assert (stored["format_version"], stored["save_dir"]) == (3, str(finished_run))
     assert (stored["data"]["classes"], stored["num_classes"]) == (["blue", "red"], 3)
     scores = {row["step"]: row["test/AP"] for row in tiny.metrics(finished_run) if "test/AP" in row}
     assert list(scores) == [10, 20]

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
-from tensorbox.system.hardware import cores
+from tensorbox.model.onnx.session import Session
 
 FUSED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 
@@ -48,16 +47,8 @@ class Graph:
             opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid(FUSED, 1)],
             ir_version=9,
         )
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.intra_op_num_threads = cores()
-        # Waiting threads would take the cores from TensorFlow.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
-        return lambda values: session.run(None, {self.INPUT: values.astype(np.float32)})
+        session = Session(model.SerializeToString(), "the frozen layers", spinning=False)
+        return lambda values: list(session(values.astype(np.float32)).values())
 
     def _constant(self, values: Any) -> str:
         name = f"constant{len(self._constants)}"
