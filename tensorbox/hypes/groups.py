@@ -17,7 +17,7 @@ from tensorbox.hypes.fields import (
     Section,
     Side,
 )
-from tensorbox.media.images.contrast import Contrast
+from tensorbox.media.images.contrast import DEFAULT_CONTRAST, Contrast
 
 # Each is defined by a module in tensorbox/model/encoders.
 BackboneName = Literal[
@@ -40,9 +40,9 @@ _SCALED, _REZOOM = OnlyWith("keep_shape"), OnlyWith("use_rezoom")
 class InputSettings(Section):
     """The size and contrast at which the network sees an image."""
 
-    contrast: Contrast = "robust"
-    """How [images of more than 8 bits](data.md#images) are scaled. `minmax`, which models from
-    release 1.0 keep, lets hot pixels and no-data values set the range; `robust` does not."""
+    contrast: Contrast = DEFAULT_CONTRAST
+    """How [images of more than 8 bits](data.md#images) are scaled. The other two rules are those
+    that models from earlier releases learned with."""
     keep_shape: bool = True
     """Scale images by `image_scale` and train on crops. Off: stretch them to the input size."""
     small_box_px: Annotated[PositiveFloat, OnlyWith("derive_settings")] = 19
