@@ -31,7 +31,11 @@ def read_sources(
     source = read_training_labels(data, problems)
     if not data.test_idl:
         return source, None
-    return source, source if tests_on_source(data) else read_labels(data.test_idl, data, problems)
+    if tests_on_source(data):
+        return source, source
+    if Path(data.test_idl).name == HELD_OUT_FILE:  # the caller finds its images in `source`
+        return source, read_dataset(data.test_idl, problems)
+    return source, _read(data.test_idl, data, problems)
 
 
 def tests_on_source(data: Data) -> bool:
@@ -42,17 +46,18 @@ def tests_on_source(data: Data) -> bool:
 def read_training_labels(data: Data, problems: list[Problem] | None = None) -> Dataset:
     """`data.train_idl` and `data.more_train_idl` as one data set, with all its splits."""
     paths = dict.fromkeys(map(absolute_path, [data.train_idl, *data.more_train_idl]))
-    sets = [read_labels(path, data, problems) for path in paths]
+    sets = [_read(path, data, problems) for path in paths]
     return sets[0] if len(sets) == 1 else merged(sets, problems)
 
 
-def read_test_labels(path: str | Path, data: Data) -> Dataset:
-    """The labels to score a model against, under the class names that `data.rename` gives.
+def read_labels(path: str | Path, data: Data) -> Dataset:
+    """The labels to score a model against, read as its training read its own.
 
-    A run's `held_out.json` only names the images. Their boxes are those in the training labels.
+    A run's `held_out.json` only names the images. Their boxes are those in the training labels,
+    under the class names that `data.rename` gives.
     """
     if Path(path).name != HELD_OUT_FILE:
-        return renamed_where_present(read_labels(path, data), data.rename)
+        return _read(path, data, None)
     recorded = read_dataset(path)
     if not (data.train_idl and absolute_path(data.train_idl).exists()):
         warn(f"the run's labels are not there, so {path} is scored with the boxes they had then.")
@@ -61,7 +66,7 @@ def read_test_labels(path: str | Path, data: Data) -> Dataset:
     return hold_out_again(labels, recorded)[1]
 
 
-def read_labels(path: str | Path, data: Data, problems: list[Problem] | None = None) -> Dataset:
+def _read(path: str | Path, data: Data, problems: list[Problem] | None) -> Dataset:
     """Read one file or folder as the truth, in the way that the `data` keys say."""
     dataset = read_dataset(
         path,

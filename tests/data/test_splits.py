@@ -111,10 +111,10 @@ def test_held_out_images_are_scored_against_their_corrected_labels(tmp_path):
     write_dataset(first.test, record)
     write_set(train, ["cat cat"] * 10)
     data = Data(train_idl=str(train))
-    for test in (load(train, record).test, sources.read_test_labels(record, data)):
+    for test in (load(train, record).test, sources.read_labels(record, data)):
         assert (names(test), labels(test)) == (names(first.test), ["cat cat"] * 3)
     train.unlink()
-    assert labels(sources.read_test_labels(record, data)) == ["cat"] * 3
+    assert labels(sources.read_labels(record, data)) == ["cat"] * 3
 
 
 def test_copies_of_test_images_are_not_trained_on_but_other_frames_are(tmp_path, capsys):
