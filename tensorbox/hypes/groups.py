@@ -45,7 +45,7 @@ class InputSettings(Section):
     that models from earlier releases learned with."""
     keep_shape: bool = True
     """Scale images by `image_scale` and train on crops. Off: stretch them to the input size."""
-    small_box_px: Annotated[PositiveFloat, OnlyWith("derive_settings")] = 19
+    small_box_px: Annotated[PositiveFloat, OnlyWith("derive_settings")] = 21
     """The size, in network pixels, that a derived `image_scale` gives the smaller boxes. Less is
     faster."""
     image_scale: Annotated[PositiveFloat, Derived, _SCALED] = 1

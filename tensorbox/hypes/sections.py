@@ -82,7 +82,7 @@ class Data(Section):
 class Jitter(Section):
     """How training images vary when `solver.use_jitter` is on."""
 
-    scale: Annotated[Pair, Derived, _JITTERED] = [0.55, 1.6]
+    scale: Annotated[Pair, Derived, _JITTERED] = [0.5, 1.5]
     """Smallest and largest zoom."""
     min_box_px: Annotated[NonNegativeFloat, _JITTERED] = 0
     """An image is not shrunk so far that a box gets narrower than this."""
