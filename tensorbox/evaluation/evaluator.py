@@ -18,7 +18,7 @@ from tensorbox.evaluation.result import Evaluation
 from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import table_summary
 from tensorbox.evaluation.truth import GivenLabels, leak_cautions, read_truth, truth_for
-from tensorbox.inference.detector import Detector, metadata_of
+from tensorbox.inference.detector import Detector, description_of
 from tensorbox.inference.engines import format_of
 from tensorbox.runs import Checkpoint
 from tensorbox.system.folders import expanded
@@ -95,9 +95,7 @@ def evaluate(
         raise TensorBoxError("--show_suppressed needs a checkpoint, and no --tile. Leave it out.")
     if out is None and not is_export:
         outputs = OutputFiles.beside(Checkpoint(source), truth.source, expname, iou_threshold)
-        sizing = metadata_of(detector).sizing
-        if not sizing.keep_shape and not tile:
-            size = sizing.image_width, sizing.image_height
+        size = None if tile else description_of(detector).preprocessing.stretch_to
     else:
         outputs = _output_files(out, source, truth, expname, iou_threshold)
     outputs.prepare(truth)

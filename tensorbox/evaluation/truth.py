@@ -20,8 +20,9 @@ from tensorbox.data.identity import identify
 from tensorbox.data.sources import read_labels, read_training_labels, tests_on_source
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Data
-from tensorbox.inference.detector import Detector, metadata_of
+from tensorbox.inference.detector import Detector
 from tensorbox.inference.engines import format_of
+from tensorbox.inference.provenance import hypes_of
 from tensorbox.media.images import read_image, read_size
 from tensorbox.runs.history import read_history
 from tensorbox.system.folders import expanded
@@ -64,7 +65,8 @@ def truth_for(detector: Detector, given: GivenLabels | None) -> Dataset:
 
     The result has the detector's classes, in its order, and only images that can be read.
     """
-    data = metadata_of(detector).data
+    hypes = hypes_of(detector)
+    data = hypes.data if hypes else Data()
     truth = given.read(data) if given else _own_test_set(data, detector.source)
     if not is_held_out(truth):  # which was recorded under the new names
         truth = renamed_where_present(truth, data.rename)

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy import ndimage
 
 from tensorbox.annotations import ANY_CLASS, Annotation, Dataset
-from tensorbox.inference.merging import Found
-from tensorbox.inference.metadata import Metadata
+from tensorbox.inference.engines import Found
+from tensorbox.inference.engines.converted import described
 from tensorbox.runs.checkpoints import find_checkpoint
 from tensorbox.runs.hypes_file import read_run_hypes
 
@@ -112,12 +112,11 @@ def one_of_each():
 class PatchFinder:
     """Stands in for a network. It finds patches of red, and their brightness is their score."""
 
-    def __init__(self, weights, changes, hypes=None):
+    def __init__(self, weights, *_):
         checkpoint = find_checkpoint(weights)
-        self.source, self.metadata = (
-            checkpoint.prefix,
-            Metadata(read_run_hypes(checkpoint.folder), 0.6),
-        )
+        stored = described(read_run_hypes(checkpoint.folder))
+        self.source = checkpoint.prefix
+        self.description = stored.changed(threshold=0.6, thresholds={})
 
     def __call__(self, image):
         red = image[..., 0]

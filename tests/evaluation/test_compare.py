@@ -10,7 +10,7 @@ from tensorbox.cli import main
 from tensorbox.data.history import History
 from tensorbox.data.identity import identify
 from tensorbox.inference import detector
-from tensorbox.inference.merging import Found
+from tensorbox.inference.engines import Found
 from tensorbox.runs.history import read_history, write_history
 
 IMAGES = 40
@@ -26,7 +26,7 @@ def make_run(fake_run, label_file, tmp_path, monkeypatch):
     class Dazzled(detector.load_engine):
         def __call__(self, image):
             found, dropped = super().__call__(image)
-            kept = found.scores * 250 < self.metadata.hypes.solver.rnd_seed + 0.5
+            kept = found.scores * 250 < self.description.hypes["solver"]["rnd_seed"] + 0.5
             return Found(*(each[kept] for each in found)), dropped
 
     monkeypatch.setattr(detector, "load_engine", Dazzled)

@@ -13,8 +13,10 @@ from tensorbox.evaluation.average_precision import COCO_IOUS, average_precisions
 from tensorbox.evaluation.matching import match
 from tensorbox.evaluation.metrics import Scores, score
 from tensorbox.evaluation.uncertainty import Bootstrap, Interval, cautions
-from tensorbox.inference.detector import Detector, metadata_of
+from tensorbox.hypes.keys import all_values
+from tensorbox.inference.detector import Detector
 from tensorbox.inference.engines import format_of
+from tensorbox.inference.provenance import hypes_of
 from tensorbox.runs import Checkpoint
 
 _NOT_SETTINGS = ("save_dir", "exp_name", "format_version", "derived", "data.test_idl")
@@ -109,7 +111,8 @@ def _resampled_ap(truth: Dataset, predictions: Dataset, bootstrap: Bootstrap) ->
 
 def _settings(detector: Detector) -> dict[str, Any]:
     unknown = _NOT_IN_EXPORTS if format_of(detector.source) else ()
-    values = metadata_of(detector).keys_and_values().items()
+    hypes = hypes_of(detector)
+    values = all_values(hypes).items() if hypes else ()
     return {key: v for key, v in values if key not in _NOT_SETTINGS and not key.startswith(unknown)}
 
 

@@ -9,8 +9,9 @@ from tensorbox.feed.precomputed import FRAME, TOKENS, TokenCache
 from tensorbox.feed.queues import Batch
 from tensorbox.feed.samples import ViewCache
 from tensorbox.hypes.settings import ValidationSettings
+from tensorbox.inference.description import Preprocessing
+from tensorbox.inference.merging import stitch
 from tensorbox.inference.pipeline import Pipeline
-from tensorbox.inference.stitching import traced_stitcher
 from tensorbox.media.drawing import draw_boxes
 from tensorbox.media.images import read_size
 from tensorbox.model.geometry import corners, whole_frame
@@ -48,8 +49,8 @@ class Validator:
             known[TOKENS] = tf.TensorSpec([None, *tokens.shape], tf.int8)
             known[FRAME] = tf.TensorSpec([None, 4])
         self._forward = tf.function(self._outputs, [images, known], autograph=False)
-        self._stitch = traced_stitcher(settings.stitch)
-        self._pipeline = Pipeline(self._candidates, settings.sizing, settings.stitch, self._stitch)
+        how = Preprocessing.of(settings.sizing)
+        self._pipeline = Pipeline(self._candidates, how, settings.stitch)
         self._measure = tf.function(self._figures, autograph=False)
 
     def summarise(self, batch: Batch, threshold: float) -> BatchSummary:
@@ -58,7 +59,8 @@ class Validator:
         figures = {name: float(value) for name, value in self._measure(outputs, targets).items()}
 
         image, classes = batch.images[0].numpy(), self.settings.classes
-        boxes, scores, labels = self._stitch(*(part[0] for part in candidates))
+        cells = candidates.boxes[0].numpy(), candidates.scores[0].numpy()
+        boxes, scores, labels = stitch(*cells, self.settings.stitch)
         shown = scores >= threshold
         predicted = draw_boxes(image, boxes[shown], labels[shown], classes, scores[shown])
 
