@@ -7,6 +7,7 @@ from tensorbox.cli.flags import (
     Once,
     add_gpu_argument,
     add_label_format_argument,
+    add_model_arguments,
     add_stitch_arguments,
 )
 from tensorbox.cli.output_folder import claimed
@@ -14,20 +15,11 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
 from tensorbox.system.hardware import use_gpus
 
-_ANSWERS = {
-    "true": True,
-    "yes": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "0": False,
-    "": False,
-}
+_YES, _NO = ("true", "yes", "1"), ("false", "no", "0", "")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group(required=True).add_argument
-    what("--weights", metavar="W", help="a run folder, a checkpoint or an export")
+    what = add_model_arguments(parser).add_argument
     what("--predictions", metavar="FILE", help="saved predictions, to score without a model")
     what("--follow", metavar="RUN", help="score each checkpoint of a run until its training ends")
 
@@ -55,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--min_conf",
         metavar="SCORE",
         type=float,
-        help="the lowest score that is drawn and counted (default: the model's threshold)",
+        help="the lowest score that is drawn and counted (default: the model's, for each class)",
     )
     add_stitch_arguments(parser)
     add("--tile", action="store_true", help="cut large images into tiles at the training scale")
@@ -89,6 +81,7 @@ def _evaluate(options: argparse.Namespace) -> None:
         evaluate(
             options.weights,
             predictions=options.predictions,
+            find=options.find,
             show_suppressed=options.show_suppressed,
             expname=options.expname,
             **settings,
@@ -102,6 +95,6 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 
 def _yes_or_no(word: str) -> bool:
-    if word.lower() not in _ANSWERS:
+    if word.lower() not in _YES + _NO:
         raise argparse.ArgumentTypeError(f"expected True or False, not '{word}'")
-    return _ANSWERS[word.lower()]
+    return word.lower() in _YES

@@ -33,6 +33,15 @@ def detect(detector: Detector, truth: Dataset, tile: bool, quiet: bool = False) 
     return Dataset(tuple(predicted), truth.classes, detector.source.absolute())
 
 
+def cuts_of(detector: Detector, min_conf: float | None = None) -> tuple[float, dict[str, float]]:
+    """The `min_conf` and `thresholds` of `score`: the model's own, unless `min_conf` is given."""
+    if min_conf is not None:
+        return min_conf, {}
+    if len(detector.classes) == 1:  # whose name the labels may spell otherwise
+        return detector.thresholds[detector.classes[0]], {}
+    return detector.threshold, detector.thresholds
+
+
 def detect_one(detector: Detector, image: Annotation) -> Annotation:
     """What `detect` gives for one labelled image."""
     return _annotated(image, detector(read_for(detector, image.path, image.size), min_conf=0))

@@ -91,19 +91,16 @@ class Diagnosis:
         """Count the correct boxes and the errors of one class, or of all, at rising `thresholds`.
 
         Returns the keys of `at_min_conf` in `metrics.json`, each figure as an array [thresholds].
+        An error on an object is booked to that object's class, whatever the class of the box.
         """
         found, objects = self.aligned.predictions, self.aligned.objects
         predicted, true = self._of_class(label)
         object_count, image_count = int(true.sum()), self.aligned.image_count
-        by_kind = _count_above(
-            self.kinds[predicted], found.scores[predicted], len(Outcome), thresholds
-        )
-        (overtaken,) = _count_above(
-            np.zeros(predicted.sum(), int), self.duplicate_at[predicted], 1, thresholds
-        )
-        by_kind[Outcome.WRONG_CLASS] -= overtaken
-        by_kind[Outcome.DUPLICATE] += overtaken
-        hits, false_alarms = by_kind[Outcome.CORRECT], by_kind[list(FALSE_ALARMS)].sum(axis=0)
+        owners = found.labels.copy()
+        owners[self.targets >= 0] = objects.labels[self.targets[self.targets >= 0]]
+        by_kind = self._outcomes(predicted if label is None else owners == label, thresholds)
+        own = by_kind if label is None else self._outcomes(predicted, thresholds)
+        hits, false_alarms = own[Outcome.CORRECT], own[list(FALSE_ALARMS)].sum(axis=0)
         (touched,) = _count_above(np.zeros(object_count, int), self.touched_at[true], 1, thresholds)
 
         def recall_by(values: np.ndarray, edges: tuple, names: tuple[str, ...]) -> list[dict]:
@@ -164,13 +161,16 @@ class Diagnosis:
             if row.any()
         }
 
-    def worst_images(self, threshold: float, most: int) -> list[tuple[int, int, int]]:
+    def worst_images(
+        self, threshold: float, most: int, label: int | None = None
+    ) -> list[tuple[int, int, int]]:
         """The images with the most errors: each one's index, objects not found and false alarms."""
         found, objects = self.aligned.predictions, self.aligned.objects
-        image_count = self.aligned.image_count
-        is_false = np.isin(self.kinds, FALSE_ALARMS) & (found.scores >= threshold)
+        (predicted, true), image_count = self._of_class(label), self.aligned.image_count
+        is_false = predicted & np.isin(self.kinds, FALSE_ALARMS) & (found.scores >= threshold)
         false_alarms = np.bincount(found.images[is_false], minlength=image_count)
-        unfound = np.bincount(objects.images[self.found_at < threshold], minlength=image_count)
+        is_lost = true & (self.found_at < threshold)
+        unfound = np.bincount(objects.images[is_lost], minlength=image_count)
         errors = unfound + false_alarms
         worst = np.argsort(-errors, kind="stable")[:most].tolist()
         return [(i, int(unfound[i]), int(false_alarms[i])) for i in worst if errors[i]]
@@ -203,6 +203,15 @@ class Diagnosis:
         if label is None:
             return np.ones(len(predicted), bool), np.ones(len(true), bool)
         return predicted == label, true == label
+
+    def _outcomes(self, chosen: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """How many of the `chosen` predictions have each `Outcome`, as [outcomes, thresholds]."""
+        kinds, scores = self.kinds[chosen], self.aligned.predictions.scores[chosen]
+        numbers = _count_above(kinds, scores, len(Outcome), thresholds)
+        (overtaken,) = _count_above(np.zeros_like(kinds), self.duplicate_at[chosen], 1, thresholds)
+        numbers[Outcome.WRONG_CLASS] -= overtaken
+        numbers[Outcome.DUPLICATE] += overtaken
+        return numbers
 
     def _count_errors(
         self, predicted: np.ndarray, true: np.ndarray, levels: np.ndarray

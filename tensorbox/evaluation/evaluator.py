@@ -9,7 +9,7 @@ from pathlib import Path
 from tensorbox.annotations import Dataset, absolute_path, used_classes
 from tensorbox.console import count, is_terminal, say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.evaluation.detecting import detect
+from tensorbox.evaluation.detecting import cuts_of, detect
 from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import OutputFiles
 from tensorbox.evaluation.pairing import paired_with, read_predictions, with_same_classes
@@ -17,10 +17,14 @@ from tensorbox.evaluation.pictures import write_pictures
 from tensorbox.evaluation.result import Evaluation
 from tensorbox.evaluation.summary import summary_lines
 from tensorbox.evaluation.table import table_summary
-from tensorbox.evaluation.truth import GivenLabels, leak_cautions, read_truth, truth_for
+from tensorbox.evaluation.truth import (
+    GivenLabels,
+    checkpoint_of,
+    leak_cautions,
+    read_truth,
+    truth_for,
+)
 from tensorbox.inference.detector import Detector, description_of
-from tensorbox.inference.engines import format_of
-from tensorbox.runs import Checkpoint
 from tensorbox.system.folders import expanded
 
 _WORD_LENGTH = 48  # four such names and `expname` must fit in one file name
@@ -32,6 +36,7 @@ def evaluate(
     test_boxes: str | Path | None = None,
     *,
     predictions: str | Path | None = None,
+    find: Sequence[str] | None = None,
     out: str | Path | None = None,
     iou_threshold: float = 0.5,
     min_conf: float | None = None,
@@ -48,11 +53,12 @@ def evaluate(
         weights: A run folder, a checkpoint or an export.
         test_boxes: The labels, in any supported format. Default: the run's own test set.
         predictions: Saved predictions, or a COCO results list, to score instead of `weights`.
+        find: The names of things, to score the ready-made model instead of `weights`.
         out: The folder for the files. Default: the original TensorBox's places beside a
             checkpoint, and otherwise a folder in `output`.
         iou_threshold: The IoU that makes a match, for all figures but AP.
-        min_conf: The lowest score that is drawn and counted. Default: the model's threshold,
-            or the one with the best F1 for saved predictions.
+        min_conf: The lowest score that is drawn and counted. Default: the model's threshold for
+            each class, or the one with the best F1 for saved predictions.
         tau: The IoU above which stitching takes two boxes for one object. Default: the model's.
         max_boxes: The most boxes from one image or tile. Default: the model's.
         tile: Cut large images into tiles at the training scale.
@@ -66,12 +72,13 @@ def evaluate(
     check_ranges(iou_threshold, min_conf, tau, max_boxes, any_scores=predictions is not None)
     if re.search(r'[<>:"/\\|?*\x00-\x1f]', expname):
         raise TensorBoxError(f"--expname '{expname}' cannot be part of a file name. Simplify it.")
-    if (weights is None) == (predictions is None):
-        raise TensorBoxError("Give either --weights or --predictions.")
+    if [weights, find, predictions].count(None) != 2:
+        raise TensorBoxError("Give one of --weights, --find and --predictions.")
+    if weights is None and test_boxes is None:
+        flag = "--predictions" if find is None else "--find"
+        raise TensorBoxError(f"{flag} needs --test_boxes, the labels to score against.")
 
-    if predictions is not None:
-        if test_boxes is None:
-            raise TensorBoxError("--predictions needs --test_boxes, the labels to score against.")
+    if predictions is not None and test_boxes is not None:
         if tau is not None or max_boxes is not None or tile or show_suppressed:
             raise TensorBoxError(
                 "--tau, --max_boxes, --tile and --show_suppressed need a model to run. "
@@ -83,30 +90,32 @@ def evaluate(
         outputs = _output_files(out, found.source, truth, expname, iou_threshold)
         outputs.prepare(truth)
         result = _score_and_write(truth, found, outputs, iou_threshold, min_conf)
-        write_pictures(found, outputs.picture_paths(truth), result.scores.min_conf)
+        write_pictures(result, outputs.picture_paths(truth))
         return result.scores
 
     given = None if test_boxes is None else GivenLabels(test_boxes, label_format)
-    detector = Detector.load(str(weights), tau=tau, max_boxes=max_boxes)
+    if find is None:
+        detector = Detector.load(str(weights), tau=tau, max_boxes=max_boxes)
+    else:
+        names = [find] if isinstance(find, str) else find
+        detector = Detector.find(*names, tau=tau, max_boxes=max_boxes)
     truth = truth_for(detector, given)
-    source, size = detector.source, None
-    is_export = format_of(source) is not None
-    if show_suppressed and (is_export or tile):
+    source, checkpoint, size = detector.source, checkpoint_of(detector), None
+    if show_suppressed and (checkpoint is None or tile):
         raise TensorBoxError("--show_suppressed needs a checkpoint, and no --tile. Leave it out.")
-    if out is None and not is_export:
-        outputs = OutputFiles.beside(Checkpoint(source), truth.source, expname, iou_threshold)
+    if out is None and checkpoint:
+        outputs = OutputFiles.beside(checkpoint, truth.source, expname, iou_threshold)
         size = None if tile else description_of(detector).preprocessing.stretch_to
     else:
         outputs = _output_files(out, source, truth, expname, iou_threshold)
     outputs.prepare(truth)
 
     found = detect(detector, truth, tile)
-    min_conf = detector.threshold if min_conf is None else min_conf
-    leaks = leak_cautions(detector, truth)
-    result = _score_and_write(truth, found, outputs, iou_threshold, min_conf, leaks)
+    cuts, leaks = cuts_of(detector, min_conf), leak_cautions(detector, truth)
+    result = _score_and_write(truth, found, outputs, iou_threshold, *cuts, leaks)
     show_suppressed = size is not None if show_suppressed is None else show_suppressed
     candidates = detector.candidates if show_suppressed else None
-    write_pictures(found, outputs.picture_paths(truth), min_conf, candidates, size)
+    write_pictures(result, outputs.picture_paths(truth), candidates, size)
     return result.scores
 
 
@@ -147,6 +156,7 @@ def _score_and_write(
     outputs: OutputFiles,
     iou_threshold: float,
     min_conf: float | None,
+    thresholds: dict[str, float] | None = None,
     leaks: Sequence[str] = (),
 ) -> Evaluation:
     """Score the predictions, write the files and print the summary."""
@@ -155,7 +165,7 @@ def _score_and_write(
     boxes, objects = (sum(len(a.boxes) for a in each.annotations) for each in (found, truth))
     if boxes + objects > _MANY_BOXES and not is_terminal():  # which would show a progress bar
         say(f"Scoring {count(boxes, 'prediction')} against {count(objects, 'labelled box')}.")
-    result = Evaluation.of(truth, found, iou_threshold, min_conf)
+    result = Evaluation.of(truth, found, iou_threshold, min_conf, thresholds)
     result = replace(result, cautions=[*leaks, *result.cautions])
     outputs.write(result)
     old_lines = [*table_summary(result.table), ""] if outputs.old_files else []

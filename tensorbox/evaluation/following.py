@@ -11,7 +11,7 @@ from typing import Any
 from tensorbox.annotations import Dataset
 from tensorbox.console import say, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.evaluation.detecting import detect
+from tensorbox.evaluation.detecting import cuts_of, detect
 from tensorbox.evaluation.evaluator import check_ranges
 from tensorbox.evaluation.metrics import Scores
 from tensorbox.evaluation.outputs import OutputFiles
@@ -61,9 +61,8 @@ def follow(
             truth = truths[checkpoint.folder]
             outputs = OutputFiles.inside(folder / f"step-{checkpoint.step}", iou_threshold)
             outputs.prepare(truth)
-            threshold = detector.threshold if min_conf is None else min_conf
             found = detect(detector, truth, tile, quiet=True)
-            result = Evaluation.of(truth, found, iou_threshold, threshold)
+            result = Evaluation.of(truth, found, iou_threshold, *cuts_of(detector, min_conf))
             outputs.write(result)
             scores[checkpoint.step] = result.scores
             log.add(checkpoint.step, result.scores)

@@ -105,12 +105,7 @@ def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
         entries[annotation.path, annotation.frame].append(annotation)
     predicted = list(dict.fromkeys(annotation.path for annotation in predictions.annotations))
     labelled = list(dict.fromkeys(annotation.path for annotation in truth.annotations))
-    partners = _pair_paths(labelled, predicted, predictions.source, _may_be_same)
-    if not partners:  # tools save drawn copies beside their predictions, under the same names
-        partners = _pair_paths(labelled, predicted, predictions.source, lambda *_: True)
-        for ours, theirs in list(partners.items())[:1]:
-            warn(f"{predictions.source}: pairing images by name, though {theirs} is not {ours}.")
-
+    partners = partners_of(labelled, predicted, predictions.source)
     unseen = [path for path in labelled if path not in partners]
     used = set(partners.values())
     unused = [path for path in predicted if path not in used]
@@ -137,6 +132,16 @@ def paired_with(truth: Dataset, predictions: Dataset) -> Dataset:
             found = entries[partner, None]
         paired.append(_merged(image, found))
     return replace(predictions, annotations=tuple(paired))
+
+
+def partners_of(labelled: list[Path], predicted: list[Path], source: Path) -> dict[Path, Path]:
+    """The predicted image that each labelled one is, where there is one. Messages name `source`."""
+    partners = _pair_paths(labelled, predicted, source, _may_be_same)
+    if not partners:  # tools save drawn copies beside their predictions, under the same names
+        partners = _pair_paths(labelled, predicted, source, lambda *_: True)
+        for ours, theirs in list(partners.items())[:1]:
+            warn(f"{source}: pairing images by name, though {theirs} is not {ours}.")
+    return partners
 
 
 def _pair_paths(

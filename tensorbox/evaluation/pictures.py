@@ -6,27 +6,29 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tensorbox.annotations import Dataset
 from tensorbox.boxes import scaled
 from tensorbox.console import count, progress_bar, warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.metrics import class_cuts
+from tensorbox.evaluation.result import Evaluation
 from tensorbox.inference import Detections
 from tensorbox.media.drawing import GREEN, RED, draw_boxes, save_image
 from tensorbox.media.images import Size, read_image
 
 
 def write_pictures(
-    predictions: Dataset,
+    result: Evaluation,
     paths: Sequence[Path],
-    min_conf: float,
     candidates: Callable[[np.ndarray], Detections] | None = None,
     size: Size | None = None,
 ) -> None:
-    """Draw the boxes from `min_conf` up; with `candidates`, in green over those in red.
+    """Draw the counted boxes; with `candidates`, in green over those in red.
 
     A `size` gives the original TensorBox's pictures: the network's input, with no scores.
     """
-    unreadable = []
+    predictions, unreadable = result.predictions, []
+    by_name = dict(zip(result.counted.aligned.classes, result.cuts, strict=True))
+    cuts = class_cuts(predictions.classes, result.scores.min_conf, by_name)
     with progress_bar("Drawing", len(paths)) as advance:
         for done, (found, path) in enumerate(zip(predictions.annotations, paths, strict=True), 1):
             advance(done)
@@ -40,10 +42,10 @@ def write_pictures(
             zoom = picture.shape[1] / image.shape[1], picture.shape[0] / image.shape[0]
             if candidates:
                 before = candidates(image)
-                boxes = scaled(before.boxes[before.scores >= min_conf], *zoom)
+                boxes = scaled(before.boxes[before.scores >= cuts[before.labels]], *zoom)
                 picture = draw_boxes(picture, boxes, colour=RED)
             scores = np.ones(len(found.boxes)) if found.scores is None else found.scores
-            kept = (scores >= min_conf) & ~found.ignore
+            kept = (scores >= cuts[found.labels]) & ~found.ignore
             picture = draw_boxes(
                 picture,
                 scaled(found.boxes[kept], *zoom),

@@ -2,7 +2,8 @@
 
 import json
 import re
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +13,12 @@ from tensorbox.annotations.dataset import Dataset
 from tensorbox.console import progress_bar
 from tensorbox.evaluation.aligned import AlignedBoxes
 from tensorbox.evaluation.diagnosis import Diagnosis
-from tensorbox.evaluation.metrics import Figures, Scores, score
+from tensorbox.evaluation.metrics import Figures, Scores, class_cuts, score
 from tensorbox.evaluation.table import precision_recall_table
 from tensorbox.evaluation.uncertainty import Bootstrap, cautions
 
 WORST_IMAGES = 12
+EVERY_BOX = np.array([np.finfo(float).min])  # as thresholds
 _MOST_GAPS = 1000
 
 
@@ -27,24 +29,40 @@ class Evaluation:
     truth: Dataset
     predictions: Dataset  # an entry for each image of `truth`, in its order
     scores: Scores
-    diagnosis: Diagnosis
+    diagnosis: Diagnosis  # of all boxes, for any one threshold
+    cuts: np.ndarray  # [classes] the `min_conf` of each
+    counted: Diagnosis  # of the boxes that reach it
     table: np.ndarray  # the original TensorBox's precision/recall table
     cautions: list[str]  # sentences on why the scores may mislead
 
     @classmethod
     def of(
-        cls, truth: Dataset, predictions: Dataset, iou_threshold: float, min_conf: float | None
+        cls,
+        truth: Dataset,
+        predictions: Dataset,
+        iou_threshold: float,
+        min_conf: float | None,
+        thresholds: Mapping[str, float] | None = None,
     ) -> Self:
-        """Score the predictions and sort their errors. A terminal shows the progress."""
+        """Score the predictions and sort their errors. The arguments are those of `score`."""
         with progress_bar("Scoring", 6) as advance:
             bootstrap = Bootstrap.of(truth)
             advance(1)
-            scores = score(truth, predictions, iou_threshold, min_conf, bootstrap)
+            scores = score(truth, predictions, iou_threshold, min_conf, bootstrap, thresholds)
             advance(4)
-            diagnosis = Diagnosis.of(AlignedBoxes.of(truth, predictions), iou_threshold)
+            aligned = AlignedBoxes.of(truth, predictions)
+            cuts = class_cuts(aligned.classes, scores.min_conf, thresholds)
+            found = aligned.predictions
+            kept = replace(aligned, predictions=found.select(found.scores >= cuts[found.labels]))
+            diagnosis, counted = (Diagnosis.of(each, iou_threshold) for each in (aligned, kept))
             advance(5)
-            table = precision_recall_table(diagnosis.aligned, iou_threshold)
-        return cls(truth, predictions, scores, diagnosis, table, cautions(truth, bootstrap))
+            table = precision_recall_table(aligned, iou_threshold)
+        sentences = cautions(truth, bootstrap)
+        return cls(truth, predictions, scores, diagnosis, cuts, counted, table, sentences)
+
+    def worst_images(self, most: int, label: int | None = None) -> list[tuple[int, int, int]]:
+        """What `Diagnosis.worst_images` gives for the counted boxes."""
+        return self.counted.worst_images(EVERY_BOX[0], most, label)
 
     def scored_classes(self) -> list[tuple[int, str, Figures]]:
         """The label, name and figures of each class that has objects."""
@@ -62,9 +80,8 @@ def write_metrics(result: Evaluation, path: Path) -> None:
     """Write `metrics.json`, whose keys docs/evaluation.md lists."""
     scores, diagnosis = result.scores, result.diagnosis
     aligned, found = diagnosis.aligned, diagnosis.aligned.predictions
-    levels = np.array([scores.min_conf])
     matrix = np.zeros((len(aligned.classes) + 1,) * 2, int)
-    for cell, (number,) in diagnosis.confusion(levels).items():
+    for cell, (number,) in result.counted.confusion(EVERY_BOX).items():
         matrix[cell] = number
 
     def image_path(index: int) -> str:
@@ -73,19 +90,18 @@ def write_metrics(result: Evaluation, path: Path) -> None:
     metrics = named_figures(scores) | {
         "images": scores.images,
         "iou_threshold": scores.iou_threshold,
-        "min_conf": scores.min_conf,
         "cautions": result.cautions,
         "predictions_from": str(result.predictions.source),
         "test_boxes": str(result.truth.source),
-        "at_min_conf": diagnosis.counts(levels),
+        "at_min_conf": result.counted.counts(EVERY_BOX),
         "confusion_matrix": {"classes": [*aligned.classes, None], "counts": matrix.tolist()},
         "classes": {
-            name: named_figures(figures) | {"at_min_conf": diagnosis.counts(levels, label)}
+            name: named_figures(figures) | {"at_min_conf": result.counted.counts(EVERY_BOX, label)}
             for label, name, figures in result.scored_classes()
         },
         "worst_images": [
             {"image_path": image_path(image), "false_negatives": unfound, "false_positives": false}
-            for image, unfound, false in diagnosis.worst_images(scores.min_conf, WORST_IMAGES)
+            for image, unfound, false in result.worst_images(WORST_IMAGES)
         ],
         "labelling_gaps": [
             {"image_path": image_path(found.images[gap])}

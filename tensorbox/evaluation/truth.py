@@ -13,17 +13,18 @@ from tensorbox.annotations import (
     with_classes,
 )
 from tensorbox.annotations.problems import refuse_lost_boxes
-from tensorbox.console import count, muted, warn
+from tensorbox.console import count, muted, say, warn
 from tensorbox.data.history import History
 from tensorbox.data.holdout import found_among, is_held_out
 from tensorbox.data.identity import identify
 from tensorbox.data.sources import read_labels, read_training_labels, tests_on_source
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Data
-from tensorbox.inference.detector import Detector
+from tensorbox.inference.detector import Detector, description_of
 from tensorbox.inference.engines import format_of
 from tensorbox.inference.provenance import hypes_of
 from tensorbox.media.images import read_image, read_size
+from tensorbox.runs import Checkpoint
 from tensorbox.runs.history import read_history
 from tensorbox.system.folders import expanded
 
@@ -72,14 +73,23 @@ def truth_for(detector: Detector, given: GivenLabels | None) -> Dataset:
         truth = renamed_where_present(truth, data.rename)
     classes, used = detector.classes, used_classes(truth)
     names = used if classes == (UNNAMED,) and len(used) == 1 else classes
+    if not hypes and len(classes) == len(truth.classes) == 1 and classes != truth.classes:
+        say(f"Scoring '{classes[0]}' against the labels' class '{truth.classes[0]}'.")
+        truth = replace(truth, classes=classes)
     truth = with_classes(truth, names, scoring=True)
     return _with_readable_images(truth, data.skip_bad_images)
 
 
+def checkpoint_of(detector: Detector) -> Checkpoint | None:
+    """The checkpoint that a detector runs. None for an export or a ready-made model."""
+    is_trained_here = description_of(detector).hypes and not format_of(detector.source)
+    return Checkpoint(detector.source) if is_trained_here else None
+
+
 def history_of(detector: Detector) -> History:
-    """The images that a model has been trained and tested on. An export does not record them."""
-    is_export = format_of(detector.source) is not None
-    return History(is_complete=False) if is_export else read_history(detector.source.parent)
+    """The images that a model has been trained and tested on. Only a run records them."""
+    checkpoint = checkpoint_of(detector)
+    return read_history(checkpoint.folder) if checkpoint else History(is_complete=False)
 
 
 def leak_cautions(detector: Detector, truth: Dataset) -> list[str]:

@@ -9,6 +9,7 @@ import tensorbox
 from tensorbox.cli import main
 from tensorbox.data.history import History
 from tensorbox.data.identity import identify
+from tensorbox.evaluation.comparison import ranking
 from tensorbox.inference import detector
 from tensorbox.inference.engines import Found
 from tensorbox.runs.history import read_history, write_history
@@ -70,8 +71,27 @@ def test_a_large_lead_is_beyond_noise_and_a_small_one_is_not(make_run, capsys):
     ]
     assert [run["AP"] for run in result["runs"]] == pytest.approx([1, 38 / 39, 24 / 39], abs=0.01)
     assert "its lead over <b>close is within noise" in capsys.readouterr().out
+    assert "counts worse" not in result["conclusion"]
     page = Path("out/comparison.html").read_text("utf-8")
     assert "&lt;b&gt;close" in page and "<b>close" not in page
+
+
+def test_it_says_when_the_highest_ap_counts_worse_and_fits_the_console(
+    make_run, monkeypatch, capsys
+):
+    def thresholds(model):  # the sharp model finds every object, but its threshold cuts 20 off
+        return 0.482 if "sharp" in str(model.source) else 0.1, {}
+
+    monkeypatch.setattr(ranking, "cuts_of", thresholds)
+    names = {"sharp_2026_05_04_07.00_with_a_long_name": 0, "fair_2026_05_04_08.00": 2}
+    result = compared(*(make_run(name, range(1, IMAGES), n) for name, n in names.items()))
+
+    assert [run["counted"] for run in result["runs"]] == [19, 37]
+    assert result["conclusion"].endswith(
+        "counts worse than fair_2026_05_04_08.00: error 51% and bias -51%, against error 5% and "
+        "bias -5%. That gap is beyond noise."
+    )
+    assert max(map(len, capsys.readouterr().out.splitlines())) <= 100
 
 
 def test_by_default_only_images_that_none_trained_on_count(make_run):

@@ -115,7 +115,7 @@ def test_counts_at_a_threshold_are_those_of_the_boxes_above_it(crowd, seed):
         said = again.aligned.predictions.labels[again.kinds != Outcome.IGNORED]
         true = again.aligned.objects.labels
         assert (matrix >= 0).all()
-        confused = matrix[:3, :3].sum(axis=0) - matrix.diagonal()[:3]
+        confused = matrix[:3, :3].sum(axis=1) - matrix.diagonal()[:3]
         assert [each["errors"]["wrong_class"][index] for each in by_class] == confused.tolist()
         assert matrix.trace() == counts["true_positives"][index] == (again.matches >= 0).sum()
         assert matrix.sum(axis=0)[:3].tolist() == np.bincount(said, minlength=3).tolist()

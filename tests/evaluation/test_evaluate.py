@@ -11,6 +11,7 @@ from PIL import Image
 import tensorbox
 from tensorbox.annotations import read_dataset, write_dataset
 from tensorbox.cli import main
+from tensorbox.inference import detector
 from tensorbox.media.drawing import GREEN, RED
 
 NEW_FILES = {"predictions.json", "metrics.json", "results.png", "report.html"}
@@ -54,7 +55,10 @@ def test_saved_predictions_need_no_images_and_no_tensorflow(label_file, one_of_e
     assert metrics["AP50"] == metrics["AP"] == pytest.approx((34 / 101 + 51 / 101) / 2)
     assert (metrics["precision"], metrics["recall"], metrics["threshold"]) == (1, 0.4, 0.9)
     assert metrics["count_error"] == metrics["at_min_conf"]["count_error"] == 1 / 3
-    assert metrics["classes"]["b"]["at_min_conf"]["errors"]["wrong_class"] == 1
+    wrong = [each["at_min_conf"]["errors"]["wrong_class"] for each in metrics["classes"].values()]
+    assert wrong == [1, 0]  # an `a` was called `b`
+    # Six boxes for five objects, and the one surplus is a `b` in an image that has none.
+    assert (metrics["relative_count_bias"], metrics["relative_count_error"]) == (0.2, 0.2)
     assert metrics["worst_images"][0]["image_path"].endswith("one.png")
     assert [(gap["x1"], gap["label"]) for gap in metrics["labelling_gaps"]] == [(150, "b")]
     assert np.loadtxt(out / "rpc-predictions_overlap0.5.txt")[-1] == pytest.approx(
@@ -238,3 +242,29 @@ def test_a_difficult_object_of_another_class_does_not_excuse_a_model(fake_run, l
     assert scores.ap50 == 0.5
     assert isinstance(scores, tensorbox.Scores)
     assert isinstance(scores.classes["dog"], tensorbox.Figures)
+
+
+def test_a_ready_made_model_is_scored_against_the_only_class(fake_run, monkeypatch, capsys):
+    run = fake_run("head")
+    engine = detector.load_engine(run)
+    engine.description = engine.description.changed(classes=("human head",), hypes={})
+    engine.source = Path("ready-made")
+    monkeypatch.setattr(tensorbox.Detector, "find", lambda *_, **__: tensorbox.Detector(engine))
+
+    assert command("--find", "human head") == 1
+    assert "--find needs --test_boxes" in capsys.readouterr().err
+    assert command("--find", "human head", "--test_boxes", "data/val.json") == 0
+    (metrics,) = map(read_json, Path("output").glob("*/metrics.json"))
+    assert (metrics["AP"], metrics["relative_count_bias"]) == (1, -0.5)
+
+
+def test_each_class_is_counted_at_its_own_threshold_unless_min_conf_is_given(fake_run, monkeypatch):
+    run = fake_run("head", data={"classes": ["head", "tail"]})
+    engine = detector.load_engine(run)
+    engine.description = engine.description.changed(thresholds={"head": 0.3})
+    monkeypatch.setattr(detector, "load_engine", lambda *_: engine)
+
+    own = tensorbox.evaluate(run, out="own")
+    assert (own.min_conf, own.classes["head"].min_conf, own.counted) == (0.6, 0.3, 4)
+    assert read_json("own/metrics.json")["at_min_conf"]["recall"] == 1
+    assert tensorbox.evaluate(run, out="given", min_conf=0.6).counted == 2

@@ -193,3 +193,15 @@ def test_scoring_imports_nothing_heavy():
     heavy = "{'tensorflow', 'matplotlib', 'jinja2'}"
     code = f"import sys, tensorbox.evaluation.metrics; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_count_errors_of_images_and_classes_do_not_cancel_but_the_bias_does(dataset):
+    box = 0, 0, 9, 9
+    truth = dataset({"1": [(*box, "a")] * 3, "2": [(*box, "b")]})
+    found = dataset({"1": [(*box, "a", 0.3), (*box, "b", 0.6)], "2": [(*box, "b", 0.6)] * 2})
+
+    own = score(truth, found, min_conf=0.5, thresholds={"a": 0.2})
+    assert (own.counted, own.relative_count_bias, own.relative_count_error) == (4, 0, 1)
+    by_class = [(c.min_conf, c.relative_count_bias) for c in own.classes.values()]
+    assert by_class == [(0.2, -2 / 3), (0.5, 2)]
+    assert score(truth, found, min_conf=0.5).relative_count_bias == -0.25

@@ -76,6 +76,37 @@ def test_the_slider_moves_every_figure(report, one_of_each, tmp_path):
     ]
 
 
+def test_a_class_has_its_own_errors_images_and_gaps_and_back_undoes_the_choice(report):
+    fish = [(20 * n, 0, 20 * n + 9, 9, "fish") for n in range(4)]
+    truth = {f"{n}.png": fish for n in range(14)} | {"star.png": [(0, 0, 20, 20, "star")]}
+    found = {f"{n}.png": [(*box, 0.9) for box in fish[:3]] for n in range(14)}
+    found |= {name: [*boxes, (0, 50, 9, 59, "fish", 0.8)] for name, boxes in found.items()}
+    page = report(truth, found | {"star.png": [(0, 0, 20, 20, "fish", 0.9)]}, min_conf=0.5)
+
+    def shown():
+        chosen = page.inner_text("#classes .chosen th"), page.input_value("#class")
+        return *chosen, page.locator("#worst figure").count(), page.locator("#gaps figure").count()
+
+    assert page.locator("#classes button").all_inner_texts() == ["star", "fish", "All classes"]
+    assert shown() == ("All classes", "All classes", 12, 14)
+    page.click("#classes tr:has-text('star') td")
+    assert shown() == ("star", "star", 1, 0)
+    assert page.locator("#errors b").all_inner_texts() == ["0", "0", "0", "1", "0"]
+    assert page.locator("#worst rect.wrong_class").count() == 1
+    assert page.inner_text("#bias") == "-100%"
+
+    page.set_viewport_size({"width": 360, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.click("#worst button")
+    assert "Wrong class" in page.inner_text("#zoom-legend")
+    assert page.locator("#zoom button").evaluate("b => b.scrollWidth <= b.clientWidth")
+    page.click("#zoom button")
+
+    page.go_back()
+    page.wait_for_function("!location.hash && view.label === null")
+    assert shown() == ("All classes", "All classes", 12, 14)
+
+
 def test_names_stay_text(report):
     image = "a&amp;b' {{x}}.png"
     truth = {image: [(0, 0, 20, 20, HOSTILE), (30, 0, 50, 20, "b")]}

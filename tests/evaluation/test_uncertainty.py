@@ -70,3 +70,24 @@ def test_a_rare_class_gets_a_caution(dataset):
     truth = dataset({f"{n}": [(20 * n, 0, 20 * n + 9, 9, "ab"[n < 3])] for n in range(120)})
     (caution,) = cautions(truth, Bootstrap.of(truth))
     assert caution.endswith(": b (3).")
+
+
+def test_the_count_bias_has_the_interval_of_a_ratio_estimator(dataset):
+    random = np.random.default_rng(0)
+    objects = random.integers(5, 30, 60)
+    counted = random.binomial(objects, random.uniform(0.5, 1, 60))
+    truth, found = (
+        dataset(
+            {
+                f"{n}/a.png": [(n, 9 * k, n + 5, 9 * k + 5, "a") for k in range(number)]
+                for n, number in enumerate(numbers)
+            }
+        )
+        for numbers in (objects, counted)
+    )
+    scores = score(truth, found, min_conf=0, bootstrap=Bootstrap.of(truth))
+
+    ratio = counted.sum() / objects.sum()
+    margin = 2.001 * (counted - ratio * objects).std(ddof=1) / objects.mean() / 60**0.5
+    expected = ratio - 1 - margin, ratio - 1 + margin
+    assert scores.relative_count_bias_interval == pytest.approx(expected, abs=0.12 * margin)

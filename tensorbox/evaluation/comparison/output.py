@@ -11,7 +11,7 @@ import numpy as np
 from tensorbox.console import count
 from tensorbox.evaluation.comparison.ranking import Comparison, RankedModel
 from tensorbox.evaluation.result import named_figures
-from tensorbox.evaluation.summary import table_lines
+from tensorbox.evaluation.summary import count_cells, table_lines
 from tensorbox.evaluation.uncertainty import interval_text
 from tensorbox.pages import write_page
 
@@ -19,35 +19,44 @@ NOISE = (
     "Noise here is the luck of the test images. Training again with another seed also moves AP, "
     "so repeat a close result before you rely on it."
 )
-_WIDEST_VALUE = 32  # letters of a setting on the console
+_WIDTH, _WIDEST_VALUE = 100, 32  # letters on the console: of a line, and of a setting or a class
 
 
 def comparison_lines(comparison: Comparison) -> Iterator[str]:
-    """The scores, the AP of each class, the settings that differ, and the conclusion."""
-    entries = comparison.entries
-    numbers = [f"#{place}" for place in range(1, len(entries) + 1)]
-    headings = "Run", "Step", "AP50", "AP", "95% interval", "F1", "Count error", "AP against #1", ""
-    rows = [
-        (f"{n} {entry.name}", *_cells(entry)) for n, entry in zip(numbers, entries, strict=True)
-    ]
-    yield from table_lines([headings, *rows])
-    scores = entries[0].scores
-    yield f"{count(scores.images, 'image')} with {count(scores.objects, 'object')}."
+    """The scores, the counts, each class's AP, the settings that differ, and the conclusion."""
+    runs = {f"#{place}": entry for place, entry in enumerate(comparison.entries, 1)}
+    scores = comparison.entries[0].scores
+    yield from (f"{number} {entry.name}" for number, entry in runs.items())
+    yield f"On {count(scores.images, 'image')} with {count(scores.objects, 'object')}:"
 
+    tables = [
+        [
+            ("Run", "Step", "AP50", "AP", "95% interval", "F1", "AP against #1", ""),
+            *((number, *_cells(entry)) for number, entry in runs.items()),
+        ],
+        [
+            ("Run", "Counted", "Count bias (95%)", "Count error (95%)"),
+            *((number, *count_cells(entry.scores)) for number, entry in runs.items()),
+        ],
+    ]
     if len(scores.classes) > 1:
-        aps = [(c, *(f"{e.scores.classes[c].ap:.3f}" for e in entries)) for c in scores.classes]
+        aps = {c: [f"{e.scores.classes[c].ap:.3f}" for e in runs.values()] for c in scores.classes}
+        rows = [(_shortened(name, _WIDEST_VALUE), *row) for name, row in aps.items()]
+        tables.append([("AP by class", *runs), *rows])
+    if keys := comparison.keys:
+        heading = "Settings that differ"
+        room = (_WIDTH - max(map(len, [heading, *keys]))) // len(runs) - 2
+        room = min(max(room, 6), _WIDEST_VALUE)
+        rows = [(k, *(_shortened(setting_text(e, k), room) for e in runs.values())) for k in keys]
+        tables.append([(heading, *runs), *rows])
+    for table in tables:
         yield ""
-        yield from table_lines([("AP by class", *numbers), *aps])
+        yield from table_lines(table)
     yield ""
-    if comparison.keys:
-        values = [(k, *(_shortened(setting_text(e, k)) for e in entries)) for k in comparison.keys]
-        yield from table_lines([("Settings that differ", *numbers), *values])
-    else:
-        yield "Their settings are the same."
-    yield ""
-    yield from (f"Caution: {sentence}" for sentence in comparison.cautions)
-    yield comparison.conclusion()
-    yield from textwrap.wrap(NOISE, 100)
+    same = [] if keys else ["Their settings are the same."]
+    cautions = [f"Caution: {sentence}" for sentence in comparison.cautions]
+    for text in [*same, *cautions, comparison.conclusion(), NOISE]:
+        yield from textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
 def write_comparison(comparison: Comparison, folder: Path) -> Path:
@@ -69,6 +78,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
         comparison=comparison,
         noise=NOISE,
         interval_text=interval_text,
+        count_cells=count_cells,
         difference_text=difference_text,
         setting_text=setting_text,
         percent=lambda value: round(float(np.interp(value, span, (3, 97))), 2),
@@ -98,15 +108,14 @@ def _cells(entry: RankedModel) -> list[str]:
         f"{scores.ap:.3f}",
         interval_text(scores.ap_interval),
         f"{scores.f1:.3f}",
-        f"{scores.count_error:.2f}",
         difference_text(entry),
         entry.verdict,
     ]
 
 
-def _shortened(text: str) -> str:
+def _shortened(text: str, room: int) -> str:
     """The end of a long value, which is where two paths differ."""
-    return text if len(text) <= _WIDEST_VALUE else f"...{text[3 - _WIDEST_VALUE :]}"
+    return text if len(text) <= room else f"...{text[3 - room :]}"
 
 
 def _record(entry: RankedModel) -> dict[str, Any]:
@@ -118,6 +127,8 @@ def _record(entry: RankedModel) -> dict[str, Any]:
         "AP_difference": entry.difference,
         "AP_difference_interval": entry.difference_interval,
         "verdict": entry.verdict,
+        "count_error_difference": entry.error_difference,
+        "count_error_difference_interval": entry.error_difference_interval,
         "classes": {name: named_figures(each) for name, each in entry.scores.classes.items()},
         "settings": entry.settings,
     }

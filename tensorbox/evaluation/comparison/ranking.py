@@ -1,4 +1,4 @@
-"""Ranking models by AP, and testing each against the best with a paired bootstrap."""
+"""Ranking models by AP, and testing their AP and counts against the best's by paired bootstrap."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ import numpy as np
 from tensorbox.annotations import Dataset
 from tensorbox.evaluation.aligned import AlignedBoxes
 from tensorbox.evaluation.average_precision import COCO_IOUS, average_precisions
+from tensorbox.evaluation.detecting import cuts_of
 from tensorbox.evaluation.matching import match
-from tensorbox.evaluation.metrics import Scores, score
-from tensorbox.evaluation.uncertainty import Bootstrap, Interval, cautions
+from tensorbox.evaluation.metrics import Scores, Tally, class_cuts, score
+from tensorbox.evaluation.uncertainty import Bootstrap, Interval, bias_text, cautions, error_text
 from tensorbox.hypes.keys import all_values
 from tensorbox.inference.detector import Detector
 from tensorbox.inference.engines import format_of
 from tensorbox.inference.provenance import hypes_of
 from tensorbox.runs import Checkpoint
 
+_ANY = -np.inf, np.inf
 _NOT_SETTINGS = ("save_dir", "exp_name", "format_version", "derived", "data.test_idl")
 _NOT_IN_EXPORTS = (
     "jitter.",
@@ -41,6 +43,8 @@ class RankedModel:
     difference: float  # its AP less the best model's
     difference_interval: Interval | None  # None for the best, and where the images are too few
     verdict: str  # "best", "worse", "within noise" or "too few images"
+    error_difference: float  # its relative count error less the best model's
+    error_difference_interval: Interval | None
     settings: dict[str, Any]  # of the keys in which the models differ
 
 
@@ -63,36 +67,57 @@ class Comparison:
     ) -> Self:
         """Score and rank the models. `detectors` and `predictions` are keyed by their names."""
         bootstrap = Bootstrap.of(truth)
-        scores = {
-            name: score(truth, found, min_conf=detectors[name].threshold, bootstrap=bootstrap)
-            for name, found in predictions.items()
-        }
+        scores, resampled = {}, {}
+        for name, found in predictions.items():
+            min_conf, thresholds = cuts_of(detectors[name])
+            scores[name] = score(truth, found, 0.5, min_conf, bootstrap, thresholds)
+            resampled[name] = _resampled(truth, found, bootstrap, min_conf, thresholds)
         ranked = sorted(scores, key=lambda name: -scores[name].ap)
-        resampled = {name: _resampled_ap(truth, predictions[name], bootstrap) for name in ranked}
         labelled = np.flatnonzero([not image.ignore.all() for image in truth.annotations])
         settings = {name: _settings(detector) for name, detector in detectors.items()}
         keys = _differing_keys(list(settings.values()))
 
         def entry(name: str) -> RankedModel:
             # Both models see the same resamples, so the luck of easy or hard images cancels out.
-            difference = scores[name].ap - scores[ranked[0]].ap
-            margin = bootstrap.margin(resampled[name] - resampled[ranked[0]], labelled)
-            if name == ranked[0] or margin is None:
-                interval, verdict = None, "best" if name == ranked[0] else "too few images"
+            ours, best = scores[name], scores[ranked[0]]
+            gaps = ours.ap - best.ap, ours.relative_count_error - best.relative_count_error
+            interval, error_interval = (
+                None if ours is best else bootstrap.interval(gap, each, labelled, _ANY)
+                for gap, each in zip(gaps, resampled[name] - resampled[ranked[0]], strict=True)
+            )
+            if interval is None:
+                verdict = "best" if ours is best else "too few images"
             else:
-                interval = difference - margin, difference + margin
                 verdict = "worse" if interval[1] < 0 else "within noise"
             source = detectors[name].source
             step = None if format_of(source) else Checkpoint(source).step
             own = {key: settings[name][key] for key in keys if key in settings[name]}
-            return RankedModel(name, source, step, scores[name], difference, interval, verdict, own)
+            return RankedModel(
+                name, source, step, ours, gaps[0], interval, verdict, gaps[1], error_interval, own
+            )
 
         return cls(
             truth, list(map(entry, ranked)), keys, [*fairness_cautions, *cautions(truth, bootstrap)]
         )
 
     def conclusion(self) -> str:
-        """One sentence that says what the table shows."""
+        """What the tables show of AP and, where the best counts worse, of the counts."""
+        best, counter = self.entries[0], min(self.entries, key=lambda each: each.error_difference)
+        if counter.error_difference > -0.005:  # less would not show in whole percents
+            return self._on_ap()
+        interval = counter.error_difference_interval
+        noise = "is beyond noise" if interval and interval[1] < 0 else "may be noise"
+        ours, theirs = (
+            f"error {error_text(each.scores.relative_count_error)} and bias "
+            f"{bias_text(each.scores.relative_count_bias)}"
+            for each in (best, counter)
+        )
+        return (
+            f"{self._on_ap()} But {best.name} counts worse than {counter.name}: {ours}, against "
+            f"{theirs}. That gap {noise}."
+        )
+
+    def _on_ap(self) -> str:
         best, *others = self.entries
         if others[0].difference_interval is None:
             return "The test images are too few to tell whether these models differ."
@@ -102,11 +127,19 @@ class Comparison:
         return f"{best.name} has the highest AP, and its lead is beyond noise."
 
 
-def _resampled_ap(truth: Dataset, predictions: Dataset, bootstrap: Bootstrap) -> np.ndarray:
-    """The AP [resamples] of the predictions on each resample of the test set."""
+def _resampled(
+    truth: Dataset,
+    predictions: Dataset,
+    bootstrap: Bootstrap,
+    min_conf: float,
+    thresholds: Mapping[str, float],
+) -> np.ndarray:
+    """The AP and the relative count error on each resample of the test set, as [2, resamples]."""
     aligned = AlignedBoxes.of(truth, predictions)
-    _, aps = average_precisions(aligned, match(aligned, COCO_IOUS.tolist()), bootstrap.repeats)
-    return aps[1:].mean(axis=1)  # [resamples]
+    matches = match(aligned, COCO_IOUS.tolist())
+    _, aps = average_precisions(aligned, matches, bootstrap.repeats)
+    tally = Tally.of(aligned, matches[0], class_cuts(aligned.classes, min_conf, thresholds))
+    return np.array([aps[1:].mean(axis=1), tally.relative(bootstrap.repeats)[1]])
 
 
 def _settings(detector: Detector) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """Writing `report.html`, a single page that opens offline.
 
-Every figure is computed here, for each position of the threshold slider. The page's script only
-looks them up, so the page and `metrics.json` cannot disagree.
+Every figure is computed here, for each position of the threshold slider and, last in each list, for
+`min_conf`, which may differ by class. The page's script only looks them up, so the page and
+`metrics.json` cannot disagree.
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,16 @@ import numpy as np
 
 from tensorbox.evaluation.diagnosis import Outcome
 from tensorbox.evaluation.metrics import Figures, PRCurve
-from tensorbox.evaluation.report.examples import gap_examples, worst_examples
-from tensorbox.evaluation.result import Evaluation, named_figures
-from tensorbox.evaluation.uncertainty import interval_text
+from tensorbox.evaluation.report.examples import gap_examples, image_examples
+from tensorbox.evaluation.result import EVERY_BOX, WORST_IMAGES, Evaluation, named_figures
+from tensorbox.evaluation.uncertainty import bias_text, error_text, interval_text
 from tensorbox.media.drawing import class_colour
 from tensorbox.pages import write_page
 
 _SLIDER_STEPS = 100
 _CURVE_POINTS = 200
+_GAPS_SHOWN = 24
+_CLASS_IMAGES, _CLASS_GAPS = 48, 96  # that the classes share between them, with one each at least
 
 
 def write_report(result: Evaluation, path: Path) -> None:
@@ -31,40 +35,63 @@ def write_report(result: Evaluation, path: Path) -> None:
         scores=result.scores,
         cautions=result.cautions,
         interval_text=interval_text,
+        bias_text=bias_text,
+        error_text=error_text,
         data=_page_data(result),
     )
 
 
 def _page_data(result: Evaluation) -> dict[str, Any]:
     """The figures and examples that the page's script reads, ready to be written as JSON."""
-    scores, diagnosis = result.scores, result.diagnosis
-    thresholds = _thresholds(result)
+    scores, diagnosis, thresholds = result.scores, result.diagnosis, _thresholds(result)
+    scored, reliable = result.scored_classes(), diagnosis.reliable_classes()
+    all_gaps = diagnosis.labelling_gaps()
 
     def view(label: int | None, name: str, figures: Figures) -> dict[str, Any]:
+        gaps, most_images, most_gaps = all_gaps, WORST_IMAGES, _GAPS_SHOWN
+        if label is not None:
+            gaps = gaps[diagnosis.aligned.predictions.labels[gaps] == label]
+            most_images = min(math.ceil(_CLASS_IMAGES / len(scored)), most_images)
+            most_gaps = min(math.ceil(_CLASS_GAPS / len(scored)), most_gaps)
+        counted = result.counted.counts(EVERY_BOX, label)
         return named_figures(figures) | {
             "label": label,
             "name": name,
             "colour": None if label is None else class_colour(label),
             "curve": _curve_points(diagnosis.curve(label)),
-            "at": diagnosis.counts(thresholds, label),
+            "at": _joined(diagnosis.counts(thresholds, label), counted),
+            "worst": [image for image, *_ in result.worst_images(most_images, label)],
+            "gaps": gaps[:most_gaps].tolist(),
+            "gap_count": len(gaps),
+            "is_reliable": bool(reliable) if label is None else label in reliable,
         }
 
-    scored, reliable = result.scored_classes(), diagnosis.reliable_classes()
-    classes = [view(*each) for each in scored]
-    gaps = diagnosis.labelling_gaps()
+    views = [view(None, "All classes", scores)]
+    views += [view(*each) for each in scored] if len(scored) > 1 else []
+    sliding, counted = diagnosis.confusion(thresholds), result.counted.confusion(EVERY_BOX)
     return {
         "classes": diagnosis.aligned.classes,
         "kinds": [kind.name.lower() for kind in Outcome],
         "thresholds": thresholds.tolist(),
-        "min_conf": scores.min_conf,
-        "views": [view(None, "All classes", scores), *(classes if len(classes) > 1 else [])],
-        "confusion": [[*cell, row] for cell, row in diagnosis.confusion(thresholds).items()],
-        "worst": worst_examples(result),
-        "gaps": gap_examples(result, gaps),
-        "gap_count": len(gaps),
+        "cuts": result.cuts.tolist(),
+        "views": views,
+        "confusion": [
+            [*cell, np.r_[sliding.get(cell, np.zeros(len(thresholds), int)), counted.get(cell, 0)]]
+            for cell in sliding | counted
+        ],
+        "images": image_examples(result, {image for each in views for image in each["worst"]}),
+        "gaps": gap_examples(result, {gap for each in views for gap in each["gaps"]}),
         "weak_classes": [name for label, name, _ in scored if label not in reliable],
-        "has_reliable_class": bool(reliable),
     }
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Two results of `Diagnosis.counts` as one, for the thresholds of both."""
+    if isinstance(first, dict):
+        return {key: _joined(first[key], second[key]) for key in first}
+    if isinstance(first, list):
+        return list(map(_joined, first, second))
+    return np.r_[first, second] if isinstance(first, np.ndarray) else first
 
 
 def _thresholds(result: Evaluation) -> np.ndarray:
@@ -72,7 +99,7 @@ def _thresholds(result: Evaluation) -> np.ndarray:
     found, scores = result.diagnosis.aligned.predictions.scores, result.scores
     ends = np.floor(found.min(initial=0)), np.ceil(found.max(initial=1))
     steps = np.linspace(*ends, _SLIDER_STEPS + 1).round(6)
-    return np.unique([*steps, scores.min_conf, scores.threshold])
+    return np.unique([*steps, scores.threshold])
 
 
 def _curve_points(curve: PRCurve) -> np.ndarray:

@@ -1,8 +1,10 @@
 // Each panel shows `view`, one class or all, at the threshold with the index `step`.
+// The index after the slider's last is `AS_SCORED`, at which each class has its own threshold.
 
 const data = JSON.parse($("data").textContent);
+const AS_SCORED = data.thresholds.length;
 let view = data.views[0];
-let step = data.thresholds.indexOf(data.min_conf);
+let step = AS_SCORED;
 
 const MOST_CURVES = 9;
 const MOST_CONFUSED = 20;
@@ -34,20 +36,30 @@ const ERRORS = {
   },
 };
 
-const threshold = () => data.thresholds[step];
+const threshold = (of = view) => data.thresholds[step] ?? of.min_conf;
+const cutOf = (label) => data.thresholds[step] ?? data.cuts[label];
+const isByClass = ({ label }) => label === null && step === AS_SCORED && new Set(data.cuts).size > 1;
+const thresholdText = (of) => (isByClass(of) ? "by class" : threshold(of).toFixed(3));
 const colourOf = ({ colour }, ofAll = "var(--ink)") =>
   colour ? `color-mix(in srgb, rgb(${colour}) 88%, black)` : ofAll;
-const isInView = ({ label }) => view.label === null || label === view.label;
 const hasBoxes = ({ at }, index) => at.true_positives[index] + at.false_positives[index] > 0;
 
 function figure(of, name) {
   if (name === "precision" && !hasBoxes(of, step)) return "–";
+  if (name === "bias") {
+    const counted = of.at.true_positives[step] + of.at.false_positives[step];
+    const signed = { style: "percent", signDisplay: "exceptZero" };
+    return of.objects ? (counted / of.objects - 1).toLocaleString("en", signed) : "–";
+  }
   return of.at[name][step].toFixed(name === "count_error" ? 2 : 3);
 }
 
 function drawControls() {
-  show("threshold-value", threshold().toFixed(3));
-  for (const name of ["precision", "recall", "f1", "count_error"]) show(name, figure(view, name));
+  show("threshold-value", thresholdText(view));
+  for (const name of ["precision", "recall", "f1", "bias", "count_error"]) show(name, figure(view, name));
+  for (const place of document.querySelectorAll(".of-class")) {
+    place.textContent = view.label === null ? "" : `: ${view.name}`;
+  }
 }
 
 function drawCharts() {
@@ -66,7 +78,7 @@ function drawCharts() {
   const line = (key, name, colour) => {
     const isDefined = (_, index) => key !== "precision" || hasBoxes(view, index);
     const points = data.thresholds.map((at, index) => [at, view.at[key][index]]);
-    return { name, colour, points: points.filter(isDefined), dot: isDefined(0, step) && points[step] };
+    return { name, colour, points: points.filter(isDefined), dot: isDefined(0, step) && [threshold(), view.at[key][step]] };
   };
   const shares = [
     line("precision", "Precision", "var(--precision)"),
@@ -76,7 +88,7 @@ function drawCharts() {
   show("trade-off", chart(shares, thresholds, share("share"), threshold()));
 
   // Low thresholds give huge errors, which would flatten the part of the curve that matters.
-  const errors = view.at.count_error;
+  const errors = view.at.count_error.slice(0, AS_SCORED);
   const needed = Math.max(errors.at(-1), 2 * Math.min(...errors), 0.1);
   const unit = 10 ** Math.floor(Math.log10(needed));
   const to = unit * [1.5, 2.5, 5, 7.5, 10].find((factor) => factor * unit >= needed);
@@ -97,6 +109,7 @@ function drawErrors() {
     `${whole(at.true_positives[step])} of ${count(view.objects, "object")} found, `,
     `with ${count(at.false_positives[step], "false alarm")}. `,
     "An object under a misplaced or wrong-class box is not also counted as missed.",
+    view.label !== null && " An error on an object counts for that object's class, whatever the class of the box.",
   );
   show("errors", rows.map(({ key, name, meaning, number }) =>
     bar(name, number / (largest.number || 1), `var(--${key})`, whole(number), meaning)));
@@ -110,17 +123,19 @@ function drawErrors() {
   }
 }
 
-const heading = (name, ...before) => html("th", { title: name }, before, html("span", {}, name));
+const heading = (name) => html("th", { title: name }, html("span", {}, name));
 
 function drawClasses() {
-  const titles = ["Class", "Objects", "AP50", "AP", "Precision", "Recall", "Count error"];
-  const rows = data.views.map((each) => {
+  const titles = ["Class", "Objects", "AP50", "AP", "Threshold", "Precision", "Recall", "Count bias", "Off an image"];
+  const [all, ...classes] = data.views;
+  const rows = [...classes.sort((a, b) => a.AP - b.AP), all].map((each) => {
     const ends = each.AP_interval?.map((end) => end.toFixed(2)).join("–");
     const fixed = [whole(each.objects), each.AP50.toFixed(3), [each.AP.toFixed(3), ends && html("span", { class: "note" }, ` ${ends}`)]];
-    const live = ["precision", "recall", "count_error"].map((name) => figure(each, name));
-    const cells = [...fixed, ...live].map((text) => html("td", {}, text));
-    const look = each === view ? { class: "chosen" } : {};
-    return html("tr", look, heading(each.name, swatch(colourOf(each))), cells);
+    const live = ["precision", "recall", "bias", "count_error"].map((name) => figure(each, name));
+    const cells = [...fixed, thresholdText(each), ...live].map((text) => html("td", {}, text));
+    const name = html("button", { "aria-pressed": each === view }, swatch(colourOf(each)), each.name);
+    const look = { "data-view": data.views.indexOf(each), class: each === view ? "chosen" : "" };
+    return html("tr", look, html("th", { title: each.name }, name), cells);
   });
   show("classes", html("tr", {}, titles.map((title) => heading(title))), rows);
 }
@@ -158,115 +173,3 @@ function drawConfusion() {
       html("tr", {}, heading(data.classes[truth] ?? "false alarm"), labels.map((said) => cell(truth, said)))),
   );
 }
-
-/** The rectangles of one of the worst images, by their part in the story. */
-function boxesOf({ objects, predictions, regions }) {
-  const isFound = ({ found_at }) => found_at !== null && found_at >= threshold();
-  const object = (kind, words) => ({ box, label }) => rectangle(box, kind, `${data.classes[label]}: ${words}`);
-  const prediction = ({ box, label, score, kind, duplicate_at }) => {
-    const verdict = duplicate_at !== null && duplicate_at >= threshold() ? "duplicate" : data.kinds[kind];
-    return rectangle(box, verdict, `${data.classes[label]} ${score.toFixed(3)}: ${verdict.replace("_", " ")}`);
-  };
-  const kept = predictions.filter((each) => isInView(each) && each.score >= threshold());
-  const isFalse = ({ kind }) => data.kinds[kind] in ERRORS;
-  return {
-    regions: regions.map((box) => rectangle(box, "ignored", "ignore region")),
-    found: objects.filter((each) => isInView(each) && isFound(each)).map(object("correct", "found")),
-    unfound: objects.filter((each) => isInView(each) && !isFound(each)).map(object("missed", "not found")),
-    right: kept.filter((each) => !isFalse(each)).map(prediction),
-    wrong: kept.filter(isFalse).map(prediction),
-  };
-}
-
-/** Large boxes go first, so that the small ones on top can be pointed at. */
-function setBoxes(image, ...groups) {
-  const area = (box) => box.getAttribute("width") * box.getAttribute("height");
-  image.lastChild.replaceChildren(...groups.flat().sort((a, b) => area(b) - area(a)));
-  return image;
-}
-
-const captioned = (image, example, ...lines) =>
-  html("figure", { title: example.path }, image, html("figcaption", {}, lines));
-
-function zoom(example) {
-  const { regions, found, unfound, right, wrong } = boxesOf(example);
-  const side = (words, ...groups) =>
-    captioned(setBoxes(picture(example), ...groups), example, html("span", {}, words));
-  show("zoom-title", example.path);
-  show(
-    "zoom-pictures",
-    side(`Truth: ${count(found.length + unfound.length, "object")}, ${whole(unfound.length)} not found`, regions, found, unfound),
-    side(`Predictions: ${count(right.length + wrong.length, "box", "boxes")}, ${whole(wrong.length)} wrong`, right, wrong),
-  );
-  $("zoom").showModal();
-}
-
-const worstImages = data.worst.map((example) => {
-  const image = picture(example);
-  const button = html("button", { "aria-label": `Enlarge ${example.name}` }, image);
-  button.onclick = () => zoom(example);
-  const tally = html("span", { class: "note" });
-  return { example, image, tally, figure: captioned(button, example, html("span", {}, example.name), tally) };
-});
-
-function drawWorstImages() {
-  for (const { example, image, tally } of worstImages) {
-    const { regions, unfound, right, wrong } = boxesOf(example);
-    setBoxes(image, regions, right, unfound, wrong);
-    tally.textContent = `${whole(unfound.length)} not found, ${count(wrong.length, "false alarm")}`;
-  }
-}
-
-function drawGalleries() {
-  const kinds = { correct: { name: "Correct" }, ...ERRORS, missed: { name: "Object not found (dashed)" } };
-  if (data.worst.some(({ regions }) => regions.length)) kinds.ignored = { name: "Ignored" };
-  const legend = Object.entries(kinds).map(([key, { name }]) => legendEntry({ name, colour: `var(--${key})` }));
-  show("box-legend", data.worst.length ? legend : "No image has an error.");
-  show("worst", worstImages.map(({ figure }) => figure));
-
-  const shown = data.gaps.length < data.gap_count ? ` These are the ${data.gaps.length} most confident.` : "";
-  const weak = data.weak_classes.length > 0 &&
-    ` Left out, because the model finds them too poorly to question their labels: ${data.weak_classes.join(", ")}.`;
-  const gaps = data.gap_count
-    ? `${count(data.gap_count, "confident detection")} with no label, in red; labelled objects are green.${shown} ` +
-      "Each is either the model's mistake or an object that the labels lack. metrics.json has their places."
-    : "Every confident detection has a label near it.";
-  show("gap-summary", data.has_reliable_class
-    ? [gaps, weak]
-    : "The model is too weak to question the labels: its false alarms are most likely its own mistakes.");
-  show("gaps", data.gaps.map((gap) => {
-    const labelled = gap.labelled.map((box) => rectangle(box, "correct", "labelled"));
-    const image = setBoxes(picture(gap), labelled, rectangle(gap.box, "background", gap.corners.join(", ")));
-    const what = html("span", {}, html("b", {}, gap.score.toFixed(2)), ` ${data.classes[gap.label]}`);
-    return captioned(image, gap, what, html("span", { class: "note" }, gap.name.replace(/\.\w+$/, "")));
-  }));
-}
-
-function draw() {
-  for (const panel of [drawControls, drawCharts, drawErrors, drawClasses, drawConfusion, drawWorstImages]) panel();
-}
-
-const indexOfLeast = (values) => values.indexOf(Math.min(...values));
-
-function moveTo(index) {
-  step = index;
-  $("threshold").value = threshold();
-  draw();
-}
-
-$("threshold").oninput = ({ target }) => {
-  step = indexOfLeast(data.thresholds.map((at) => Math.abs(at - target.value)));
-  draw();
-};
-$("best-f1").onclick = () => moveTo(view.at.f1.lastIndexOf(Math.max(...view.at.f1)));
-$("best-count").onclick = () => moveTo(indexOfLeast(view.at.count_error));
-$("class").onchange = ({ target }) => {
-  view = data.views[target.selectedIndex];
-  draw();
-};
-$("zoom").onclick = ({ target }) => target === $("zoom") && target.close();
-
-show("class", data.views.map(({ name }) => html("option", {}, name)));
-$("class").hidden = data.views.length === 1;
-drawGalleries();
-moveTo(step);
