@@ -15,7 +15,7 @@ from tensorbox.annotations import (
 from tensorbox.annotations.problems import refuse_lost_boxes
 from tensorbox.console import count, muted, say, warn
 from tensorbox.data.history import History
-from tensorbox.data.holdout import found_among, is_held_out
+from tensorbox.data.holdout import HELD_OUT_FILE, is_held_out
 from tensorbox.data.identity import identify
 from tensorbox.data.sources import read_labels, read_training_labels, tests_on_source
 from tensorbox.errors import TensorBoxError
@@ -25,7 +25,9 @@ from tensorbox.inference.engines import format_of
 from tensorbox.inference.provenance import hypes_of
 from tensorbox.media.images import read_image, read_size
 from tensorbox.runs import Checkpoint
+from tensorbox.runs.checkpoints import HYPES_FILE
 from tensorbox.runs.history import read_history
+from tensorbox.runs.hypes_file import read_run_hypes
 from tensorbox.system.folders import expanded
 
 
@@ -50,6 +52,9 @@ class GivenLabels:
 
 def read_truth(path: str | Path, label_format: str = "") -> Dataset:
     """Read the labels at `path`. Of a data set with its own splits, return the validation split."""
+    run = expanded(path).parent
+    if expanded(path).name == HELD_OUT_FILE and (run / HYPES_FILE).is_file():
+        return _test_split(read_labels(path, read_run_hypes(run).data))  # with any corrections
     return _test_split(read_dataset(path, label_format=label_format))
 
 
@@ -116,9 +121,6 @@ def _own_test_set(data: Data, model: Path) -> Dataset:
         truth = _test_split(labels)
     if truth is None or not (data.test_idl or split_of(truth, "test")):
         raise TensorBoxError(f"{model} does not record a test set. {cure}")
-    lost = is_held_out(truth) and not all(each.path.is_file() for each in truth.annotations)
-    if lost and expanded(data.train_idl).exists():  # the run has moved away from its data
-        return found_among(read_training_labels(data), truth)
     return truth
 
 

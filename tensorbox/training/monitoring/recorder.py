@@ -113,10 +113,7 @@ class Recorder:
         return True
 
     def finish(
-        self,
-        position: Position,
-        seconds_left: Callable[[], float],
-        stability: Stability | None = None,
+        self, position: Position, seconds_left: Callable[[], float], stability: Stability
     ) -> None:
         """Give the best checkpoint its final score and thresholds. A failure costs only those."""
         record = self.validations
@@ -126,7 +123,7 @@ class Recorder:
         def load_best() -> Predict:
             if is_last:  # if the run is killed from here on, a resume comes back to this score
                 owed = position.model_copy(update={"validation_owed": True})
-                self.save(owed, stability or Stability())
+                self.save(owed, stability)
             return partial(detect_one, Detector.load(best.prefix))
 
         try:
