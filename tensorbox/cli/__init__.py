@@ -22,6 +22,7 @@ _COMMANDS = {
     "compare": "Score several runs on the same images, and say whether they really differ.",
     "predict": "Find boxes in images and video.",
     "count": "Follow objects through a video or a camera, and count them at lines and in zones.",
+    "total": "Correct a count of photos with a checked sample, and give its interval.",
     "export": "Write a detector as a SavedModel, ONNX or LiteRT file.",
     "check": "List what is wrong with a data set.",
     "convert": "Write a data set's labels in another format.",
