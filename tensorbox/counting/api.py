@@ -67,9 +67,9 @@ def track(
 def _at_once(footage: Footage) -> Generator[TrackedFrame, None, None]:
     tracker = Tracker(footage.threshold)
     with closing(footage.shots(tracker.forget)) as shots:
-        for found, number, time, image, after_gap, _ in shots:
-            tracks = Tracks.at_once(number, time, tracker.update(time, found))
-            yield _frame_of(tracks, np.asarray(image), footage.classes, after_gap)
+        for shot in shots:
+            tracks = Tracks.at_once(shot.number, shot.time, tracker.update(shot.time, shot.found))
+            yield _frame_of(tracks, np.asarray(shot.image), footage.classes, shot.after_gap)
 
 
 def _with_hindsight(footage: Footage, source: Source) -> Generator[TrackedFrame, None, None]:

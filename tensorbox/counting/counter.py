@@ -129,7 +129,7 @@ class ZoneCount:
         self._visits: dict[int, tuple[float, str]] = {}  # id -> when it entered, and its class
         self._entries = Tally[str]()
         self._most = 0
-        self._time = self._past_dwell = self._longest_dwell = 0.0
+        self._time = self._fullest = self._past_dwell = self._longest_dwell = 0.0
 
     @property
     def occupancy(self) -> int:
@@ -158,7 +158,8 @@ class ZoneCount:
             self._visits[track] = tracks.time, name
             self._entries[name] += 1
             yield Event(self.zone.name, "enter", track, name)
-        self._most = max(self._most, self.occupancy)
+        if self.occupancy > self._most:
+            self._most, self._fullest = self.occupancy, tracks.time
 
     def summary(self) -> dict[str, Any]:
         """Visits that are still going on count with their time so far."""
@@ -169,6 +170,7 @@ class ZoneCount:
             "exits": self.entries - self.occupancy,
             "occupancy": self.occupancy,
             "max_occupancy": self._most,
+            "max_occupancy_time": round(self._fullest, 3),
             "mean_dwell": round(dwell / max(self.entries, 1), 3),
             "max_dwell": round(max([self._longest_dwell, *going_on]), 3),
             "total_dwell": round(dwell, 3),
