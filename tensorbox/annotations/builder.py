@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class Builder:
         self.skip_unlabelled: bool | None = None  # see `read_dataset`
         self.point_size: PointSize | None = None
         self.raster: Path | None = None  # the image that a layer of shapes is said to lie on
+        self.plots_file: Path | None = None  # the layer that says which ground is labelled
+        self.outlined: dict[Path, list[Any]] = {}  # the same from the labels, in a raster's pixels
         self.drawn_upright = False  # whatever sizes the labels state
         self.truth: Dataset | None = None  # the labels that predictions refer to by id
         self.category_ids: dict[str, int | str] = {}

@@ -68,6 +68,7 @@ class Dataset:
     files: tuple[Path, ...] = ()  # the label files that were read
     category_ids: Mapping[str, int | str] = field(default_factory=dict)  # COCO's, by class
     dots: bool = False  # the objects were marked with dots, and the boxes are squares around them
+    ground_resolution: float | None = None  # metres to a pixel, where its images are maps
 
     def objects_per_class(self) -> np.ndarray:
         """The number of boxes [classes] that are not ignore regions."""

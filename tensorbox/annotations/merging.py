@@ -60,6 +60,7 @@ def merged(sets: Sequence[Dataset], problems: list[Problem] | None) -> Dataset:
         numbered=all(each.numbered and each.classes[0] == classes[0] for each in sets),
         format=" and ".join(dict.fromkeys(each.format for each in sets)),
         files=tuple(file for each in sets for file in each.files),
+        ground_resolution=sets[0].ground_resolution,
         dots=any(each.dots for each in sets),
     )
 

@@ -1,29 +1,34 @@
 """The size of an object that is marked with a dot."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from tensorbox.errors import TensorBoxError
+from tensorbox.media.rasters import open_raster
 
-NO_SIZE = "To learn from points, give the size of an object in pixels, as in --point_size 24."
+_EXAMPLE = "as in --point_size 24 for pixels, or --point_size 3m on a map"
+NO_SIZE = f"To learn from points, give the size of an object, {_EXAMPLE}."
+
+_METRES = {"m": 1, "cm": 0.01, "mm": 0.001}
 
 
-@dataclass(frozen=True)
 class PointSize:
     """What the user gave as `--point_size`."""
 
-    pixels: float
-
-    @classmethod
-    def parse(cls, given: str | float) -> Self | None:
-        if given == "":
-            return None
-        found = re.fullmatch(r"(\d{1,6}(?:[.,]\d+)?)\s*(px)?", str(given).strip().lower())
+    def __init__(self, given: str | float) -> None:
+        found = re.fullmatch(r"(\d{0,6}[.,]?\d+)\s*(|px|m|cm|mm)", str(given).strip().lower())
         if not found or not (size := float(found[1].replace(",", "."))):
-            raise TensorBoxError(f"--point_size {given}: give an object's size in pixels, as 24.")
-        return cls(size)
+            raise TensorBoxError(f"--point_size {given}: give an object's size, {_EXAMPLE}.")
+        self._given, self._size, self._unit = given, size, _METRES.get(found[2])
+        self._pixels: dict[Path, float] = {}
 
     def pixels_in(self, image: Path) -> float:
-        return self.pixels
+        if self._unit and image not in self._pixels:
+            with open_raster(image) as raster:
+                if not raster.resolution:
+                    raise TensorBoxError(
+                        f"--point_size {self._given}: {image} has no coordinates that say how "
+                        "large its pixels are. Give the size in pixels."
+                    )
+                self._pixels[image] = self._size * self._unit / raster.resolution
+        return self._pixels.get(image, self._size)

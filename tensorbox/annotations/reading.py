@@ -10,6 +10,7 @@ from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.fitting import fitted
 from tensorbox.annotations.format import Format, LabelFile
 from tensorbox.annotations.formats import label_store, tensorbox_json, tfrecord
+from tensorbox.annotations.ground import with_labelled_ground
 from tensorbox.annotations.locating import absolute_path
 from tensorbox.annotations.merging import overridden
 from tensorbox.annotations.points import PointSize
@@ -33,6 +34,8 @@ def read_dataset(
     *,
     label_format: str = "",
     point_size: str | float = "",
+    raster: str | Path = "",
+    plots: str | Path = "",
     skip_unlabelled: bool | None = None,
     skip_bad_images: bool = False,
     truth: Dataset | None = None,
@@ -44,6 +47,8 @@ def read_dataset(
             at the first error. With it, it appends them all and reads on where it can.
         label_format: The format to read where several fit, such as 'mot' or 'yolo:pose'.
         point_size: The size of an object that a dot marks, in pixels or as '3m'.
+        raster: The image that a layer of shapes lies on. By default it is the one beside it.
+        plots: A layer of polygons that says which ground is labelled.
         skip_unlabelled: Whether to leave out the images that the labels do not say were looked
             at. By default, long runs of them are left out.
         skip_bad_images: Leave out the images that do not fit their labels, instead of refusing.
@@ -56,7 +61,10 @@ def read_dataset(
 
     def read(stores: list[LabelFile]) -> Dataset:
         builder = Builder(source, read_on=problems is not None)
-        builder.point_size, builder.truth = PointSize.parse(point_size), truth
+        builder.point_size, builder.truth = PointSize(point_size) if point_size else None, truth
+        builder.raster, builder.plots_file = (
+            absolute_path(p) if p else None for p in (raster, plots)
+        )
         # Where someone is still labelling, an image without labels is one that is yet to come.
         builder.skip_unlabelled = True if confirmed else skip_unlabelled
         title = ""
@@ -76,7 +84,8 @@ def read_dataset(
             title = format.title
         dataset = builder.build(source, title)
         found.extend(builder.problems)
-        return fitted(dataset, found, skip_bad_images, builder.drawn_upright)
+        dataset = fitted(dataset, found, skip_bad_images, builder.drawn_upright)
+        return with_labelled_ground(dataset, builder.plots_file, builder.outlined, found)
 
     with _without_garbage_collection():
         dataset = read(confirmed)

@@ -17,13 +17,14 @@ from tensorbox.system.folders import is_litter
 
 _WRITERS = {each.name: (each.title, each.writer) for each in ALL_FORMATS if each.writer}
 FORMATS = tuple(sorted(_WRITERS))  # the names of those that can be written
+_BY_EXTENSION = ("idl", "al", "csv", "geojson", "gpkg")
 
 
 def format_for(out: Path, format: str | None) -> str:
     """The format of that name; without a name, the one that `out`'s extension alone stands for."""
     if format is None:
         extension = out.name.lower().removesuffix(".gz").removesuffix(".bz2").rpartition(".")[2]
-        return extension if "." in out.name and extension in ("idl", "al", "csv") else "tensorbox"
+        return extension if "." in out.name and extension in _BY_EXTENSION else "tensorbox"
     name = format.lower()
     if name not in FORMATS:
         known = ", ".join(FORMATS)

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorbox.cli.flags import Once, add_label_format_argument
+from tensorbox.cli.flags import Once
+from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 
@@ -23,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--test_boxes", metavar="PATH", action=Once, help="a test set to check beside it"
     )
-    add_label_format_argument(parser)
+    add_label_arguments(parser)
     parser.add_argument(
         "--hypes",
         metavar="FILE_OR_NAME",
@@ -91,8 +92,7 @@ def _overrides(options: argparse.Namespace) -> dict[str, object]:
         raise TensorBoxError("PATH is empty. Give a label file or a data set's folder.")
     overrides = parse_assignments(options.set) | {"data.train_idl": options.path}
     overrides.setdefault("data.more_train_idl", [])
-    if options.label_format:
-        overrides["data.label_format"] = options.label_format
+    overrides |= {f"data.{key}": value for key, value in reading_keys(options).items()}
     if options.test_boxes:
         overrides["data.test_idl"] = options.test_boxes
     return overrides

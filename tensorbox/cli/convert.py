@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorbox.cli.flags import add_label_format_argument
+from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
@@ -23,10 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--format",
-        help="tensorbox, idl, al, coco, voc, yolo or csv "
-        "(default: idl, al or csv if OUT ends so, else tensorbox)",
+        help="tensorbox, idl, al, coco, voc, yolo, csv, geojson or gpkg "
+        "(default: the one that OUT ends in, else tensorbox)",
     )
-    add_label_format_argument(parser)
+    add_label_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
 
     out = expanded(options.out)
     format = format_for(out, options.format)
-    dataset = read_dataset(options.path, label_format=options.label_format or "")
+    dataset = read_dataset(options.path, **reading_keys(options))
     _refuse_to_overwrite(dataset, out)
     dataset = replace(dataset, annotations=each_image_once(dataset))
     if format not in ("voc", "yolo"):  # those two copy all their images

@@ -235,10 +235,6 @@ def hold_out_again(dataset: Dataset, recorded: Dataset) -> tuple[Dataset, Datase
     return train, replace(dataset, annotations=test, source=recorded.source)
 
 
-def found_among(dataset: Dataset, recorded: Dataset) -> Dataset:
-    return hold_out_again(dataset, recorded)[1]
-
-
 def _by_name(dataset: Dataset) -> dict[str, list[Annotation]]:
     by_name = defaultdict(list)
     for annotation in dataset.annotations:

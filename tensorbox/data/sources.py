@@ -17,6 +17,7 @@ from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.annotations.merging import merged
 from tensorbox.annotations.problems import report
 from tensorbox.console import count, warn
+from tensorbox.data.blocks import in_blocks
 from tensorbox.data.holdout import HELD_OUT_FILE, hold_out_again
 from tensorbox.hypes.sections import Data
 
@@ -35,7 +36,8 @@ def read_sources(
         return source, source
     if Path(data.test_idl).name == HELD_OUT_FILE:  # the caller finds its images in `source`
         return source, read_dataset(data.test_idl, problems)
-    return source, _read(data.test_idl, data, problems)
+    keys = data.model_copy(update={"ground_resolution": source.ground_resolution})
+    return source, _read(data.test_idl, keys, problems)
 
 
 def tests_on_source(data: Data) -> bool:
@@ -46,7 +48,10 @@ def tests_on_source(data: Data) -> bool:
 def read_training_labels(data: Data, problems: list[Problem] | None = None) -> Dataset:
     """`data.train_idl` and `data.more_train_idl` as one data set, with all its splits."""
     paths = dict.fromkeys(map(absolute_path, [data.train_idl, *data.more_train_idl]))
-    sets = [_read(path, data, problems) for path in paths]
+    sets: list[Dataset] = []
+    for path in paths:
+        sets.append(_read(path, data, problems))
+        data = data.model_copy(update={"ground_resolution": sets[0].ground_resolution})
     return sets[0] if len(sets) == 1 else merged(sets, problems)
 
 
@@ -68,14 +73,25 @@ def read_labels(path: str | Path, data: Data) -> Dataset:
 
 def _read(path: str | Path, data: Data, problems: list[Problem] | None) -> Dataset:
     """Read one file or folder as the truth, in the way that the `data` keys say."""
+    is_apart = not tests_on_source(data) and absolute_path(path) == absolute_path(data.test_idl)
     dataset = read_dataset(
         path,
         problems,
         label_format=data.label_format,
         point_size=data.point_size,
+        raster=data.raster,
+        plots="" if is_apart else data.plots,  # in which only the training labels are complete
         skip_unlabelled=data.skip_unlabelled_images,
         skip_bad_images=data.skip_bad_images,
     )
+    found: list[Problem] = []
+    dataset = _without_doubtful_boxes(dataset, data, found)
+    dataset = in_blocks(dataset, data.ground_resolution, data.skip_bad_images, found)
+    report(found, problems)
+    return dataset
+
+
+def _without_doubtful_boxes(dataset: Dataset, data: Data, problems: list[Problem]) -> Dataset:
     scored = [each.scores for each in dataset.annotations if each.scores is not None]
     scores = np.concatenate([np.zeros(0), *scored])
     doubtful = int(((scores < data.min_score) & (scores != NO_SCORE)).sum())
@@ -86,7 +102,7 @@ def _read(path: str | Path, data: Data, problems: list[Problem] | None) -> Datas
         f"{data.min_score:g}, and took the rest for the truth. Correct them first if you can. "
         "To change the limit, train with --set data.min_score=SCORE."
     )
-    report([Problem("predicted set", str(dataset.source), message, False)], problems)
+    problems.append(Problem("predicted set", str(dataset.source), message, False))
     kept = tuple(_from_score(each, data.min_score) for each in dataset.annotations)
     return replace(dataset, annotations=kept)
 

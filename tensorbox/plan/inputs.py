@@ -1,7 +1,7 @@
 """Reading and checking a run's data, before TensorFlow is imported."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorbox.annotations import absolute_path
 from tensorbox.console import count, muted, say
@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     """A run's checked images and labels."""
 
     splits: Splits
-    paths: dict[str, str | list[str]]  # the labels' absolute paths, under their hypes keys
+    paths: dict[str, Any]  # the labels' absolute paths and their resolution, under their hypes keys
     is_demo: bool
 
 
@@ -58,9 +58,11 @@ def read_inputs(
     splits = load_splits(data, seed, history)
     _describe(splits)
     paths = {"data.train_idl": data.train_idl, "data.test_idl": data.test_idl or data.train_idl}
-    absolute = {key: str(absolute_path(path)) for key, path in paths.items()}
+    paths |= {"data.raster": data.raster, "data.plots": data.plots}
+    absolute = {key: str(absolute_path(path)) for key, path in paths.items() if path}
     more = [str(absolute_path(path)) for path in data.more_train_idl]
-    return Inputs(splits, {**absolute, "data.more_train_idl": more}, is_demo)
+    others = {"data.more_train_idl": more, "data.ground_resolution": splits.train.ground_resolution}
+    return Inputs(splits, absolute | others, is_demo)
 
 
 def _inherited_test_set(data: Data, earlier: Path, history: History) -> str:

@@ -140,7 +140,7 @@ cvat-voc-rotation dota global-wheat-2021 hf-imagefolder kitti label-studio-json 
 label-studio-yolo-no-images labelme open-images roboflow-zip rolabelimg via-csv via-json
 visdrone-det visdrone-vid wider-face yolo-pose-17-flags yolo-pose-5-flags yolo-pose-no-flags
 yolo-track-id coco-camera-traps label-studio-coco-exif label-studio-taxonomy
-label-studio-yolo-category-ids megadetector supervisely"""
+label-studio-yolo-category-ids megadetector supervisely qupath-geojson deepforest-wkt"""
 
 
 def test_check_names_the_cause_where_boxes_miss_their_images(shared, tmp_path, capsys):

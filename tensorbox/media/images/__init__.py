@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images.contrast import DEFAULT_CONTRAST, Contrast, to_8_bits
-from tensorbox.media.images.tiff import Raster, raster_in
+from tensorbox.media.images.tiff import Bands, bands_in, has_more_pages
 from tensorbox.system.folders import report_passed_over, walk_files
 
 Size = tuple[int, int]  # width, height
@@ -118,7 +118,7 @@ def strips(size: Size) -> list[tuple[int, int]]:
 
 
 class _Picture:
-    """A file that Pillow decodes. It has the same members as a `Raster`."""
+    """A file that Pillow decodes. It has the same members as a `Bands`."""
 
     def __init__(self, image: Image.Image, file: IO[bytes]) -> None:
         self._image, self._file = image, file
@@ -137,6 +137,8 @@ class _Picture:
     @property
     def has_more_pages(self) -> bool:
         try:  # the further pictures in a camera's file are previews and depth maps
+            if self._image.format == "TIFF":
+                return has_more_pages(self._file)
             is_photo = self._image.format in ("MPO", "HEIF")
             return not is_photo and getattr(self._image, "is_animated", False)
         except Exception:  # damage after the first page does not spoil it
@@ -153,15 +155,15 @@ def _decoders() -> list[str]:
 
 
 @contextmanager
-def _opened(path: Path | EncodedImage) -> Iterator[_Picture | Raster]:
-    too_large = f"it has more than {MAX_PIXELS:,} pixels. Cut it into smaller images."
+def _opened(path: Path | EncodedImage) -> Iterator[_Picture | Bands]:
+    too_large = f"it has more than {MAX_PIXELS:,} pixels. Save it as a TIFF, or cut it up."
     try:
         if not isinstance(path, EncodedImage) and Path(path).exists() and not Path(path).is_file():
             raise OSError("not a file")  # opening a pipe would wait for ever
         with nullcontext(path) if isinstance(path, EncodedImage) else Path(path).open("rb") as file:
             file.seek(0)
-            raster = raster_in(file, str(path))
-            image = raster or _Picture(Image.open(file, formats=_decoders()), file)
+            bands = bands_in(file, str(path))
+            image = bands or _Picture(Image.open(file, formats=_decoders()), file)
             if image.stored_size[0] * image.stored_size[1] > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -195,7 +197,7 @@ def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
 
 
-def _labelled_as_stored(image: _Picture | Raster, labelled_size: Size | None) -> bool:
+def _labelled_as_stored(image: _Picture | Bands, labelled_size: Size | None) -> bool:
     """Whether the size in the labels shows that they ignore a quarter turn."""
     if labelled_size is None or not _is_sideways(image.orientation):
         return False

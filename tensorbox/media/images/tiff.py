@@ -1,7 +1,11 @@
 """TIFF files that Pillow cannot read faithfully: more than 8 bits, or bands that are not RGB."""
 
 import logging
+import os
 import re
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,20 +21,21 @@ MAX_SAMPLE_BYTES = 4 * 2**30  # all bands are decoded, though three are used
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _GREY, _RGB = 0, 1, 2  # photometric interpretations
 _ORIENTATION, _GDAL_METADATA, _GDAL_NO_DATA = 274, 42112, 42113  # tags
+_PIXEL_SCALE, _TRANSFORMATION = 33550, 34264  # GeoTIFF's tags
 _MOST_COLUMN_BANDS = 16
 
 # Without a handler, its remarks on a damaged file would be printed beside our own message.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-class Raster:
+class Bands:
     """The first image of a TIFF file, with any number of bands of any type."""
 
     def __init__(self, tiff: "TiffFile", name: str) -> None:
         self._page, self._name = tiff.pages.first, name
         self._source: Any = self._page
         self._shape, self._band_axis = self._page.shape, self._page.axes.find("S")
-        self.has_more_pages = tiff.pages.is_multipage
+        self.has_more_pages = _has_more_pages(tiff)
         if shape := _shape_saved_by_rows(tiff):
             self._source, self._shape, self._band_axis = tiff.series[0], shape, 2
             self.has_more_pages = False
@@ -85,8 +90,8 @@ class Raster:
             return None
 
 
-def raster_in(file: IO[bytes], name: str) -> Raster | None:
-    """The raster in an open file, or None if the file is one for Pillow."""
+def bands_in(file: IO[bytes], name: str) -> Bands | None:
+    """The bands in an open file, or None if the file is one for Pillow."""
     magic = file.read(4)
     file.seek(0)
     if magic not in _MAGIC:
@@ -94,10 +99,38 @@ def raster_in(file: IO[bytes], name: str) -> Raster | None:
     import tifffile
 
     try:
-        raster = Raster(tifffile.TiffFile(file), name)
+        bands = Bands(tifffile.TiffFile(file), name)
     except Exception:  # Pillow will say what is wrong with it
         return None
-    return None if raster.is_ordinary else raster
+    return None if bands.is_ordinary else bands
+
+
+def tiff_facts(path: Path) -> tuple[tuple[int, int], bool]:
+    """A TIFF's width and height, and whether it has coordinates. Any other file has zeros."""
+    if path.suffix.lower() in (".tif", ".tiff") and os.path.isfile(path):  # noqa: PTH113
+        import tifffile
+
+        with suppress(Exception), tifffile.TiffFile(path) as tiff:  # reading it will tell
+            page = tiff.pages.first
+            has_grid = _PIXEL_SCALE in page.tags or _TRANSFORMATION in page.tags
+            return (page.imagewidth, page.imagelength), has_grid or path.with_suffix(
+                ".tfw"
+            ).is_file()
+    return (0, 0), False
+
+
+def has_more_pages(file: IO[bytes]) -> bool:
+    """Whether an open TIFF file holds other pictures than its first."""
+    import tifffile
+
+    file.seek(0)
+    return _has_more_pages(tifffile.TiffFile(file))
+
+
+def _has_more_pages(tiff: "TiffFile") -> bool:
+    """Overviews and masks belong to the first picture."""
+    later: Any = islice(tiff.pages, 1, 40)
+    return any(not (page.is_reduced or page.is_mask) for page in later)
 
 
 def _shape_saved_by_rows(tiff: "TiffFile") -> tuple[int, ...] | None:

@@ -1,0 +1,24 @@
+"""The flags that say how labels are to be read."""
+
+import argparse
+
+from tensorbox.cli.flags import add_label_format_argument
+
+_KEYS = ("label_format", "point_size", "raster", "plots")
+
+
+def add_label_arguments(parser: argparse.ArgumentParser) -> None:
+    add_label_format_argument(parser)
+    add = parser.add_argument
+    add(
+        "--point_size",
+        metavar="SIZE",
+        help="read dots as objects of this size: 24 for pixels, or 3m on a map",
+    )
+    add("--raster", metavar="FILE", help="the image under a layer of shapes (default: beside it)")
+    add("--plots", metavar="FILE", help="a layer of polygons that says which ground is labelled")
+
+
+def reading_keys(options: argparse.Namespace) -> dict[str, str]:
+    """Those that were given. They are keywords of `read_dataset`, and keys of the hypes' `data`."""
+    return {key: value for key in _KEYS if (value := getattr(options, key))}
