@@ -19,16 +19,17 @@ class PointSize:
         found = re.fullmatch(r"(\d{0,6}[.,]?\d+)\s*(|px|m|cm|mm)", str(given).strip().lower())
         if not found or not (size := float(found[1].replace(",", "."))):
             raise TensorBoxError(f"--point_size {given}: give an object's size, {_EXAMPLE}.")
-        self._given, self._size, self._unit = given, size, _METRES.get(found[2])
-        self._pixels: dict[Path, float] = {}
+        self._given, self._metres = given, size * _METRES.get(found[2], 0)
+        self.pixels = 0.0 if self._metres else size  # 0 where it depends on the raster
+        self._by_raster: dict[Path, float] = {}
 
     def pixels_in(self, image: Path) -> float:
-        if self._unit and image not in self._pixels:
+        if self._metres and image not in self._by_raster:
             with open_raster(image) as raster:
                 if not raster.resolution:
                     raise TensorBoxError(
                         f"--point_size {self._given}: {image} has no coordinates that say how "
                         "large its pixels are. Give the size in pixels."
                     )
-                self._pixels[image] = self._size * self._unit / raster.resolution
-        return self._pixels.get(image, self._size)
+                self._by_raster[image] = self._metres / raster.resolution
+        return self.pixels or self._by_raster[image]
