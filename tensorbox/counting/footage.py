@@ -1,33 +1,38 @@
-"""What is counted: a run of frames with boxes, from a model on a source or from a saved file."""
+"""What is counted: the frames of a recording with their boxes, joined over its cuts."""
 
-import math
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+import statistics
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
-from numbers import Real
+from datetime import datetime
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorbox.console import say, warn
-from tensorbox.counting.saved import Saved, sequence_info
-from tensorbox.counting.threshold import choose_threshold
-from tensorbox.counting.tracker import WEAK_SHARE
+from tensorbox import console
+from tensorbox.counting.clock import Clock
+from tensorbox.counting.recording import LONGEST_OVERLAP, ORIGINS, Clip, Recording, open_source
+from tensorbox.counting.tracking import WEAK_SHARE
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
-from tensorbox.inference.detector import Detector
-from tensorbox.inference.video import detect_frames
-from tensorbox.media.images import IMAGE_SUFFIXES, Size
-from tensorbox.media.streams import is_stream, open_stream, without_passwords
-from tensorbox.media.video import USUAL_RATE, FrameFolder, Source, VideoFile
-from tensorbox.system.folders import expanded
+from tensorbox.inference.detector import Detector, description_of
+from tensorbox.inference.video import detect_each, detect_frames
+from tensorbox.media.images import Size
+from tensorbox.media.video import Source
+
+__all__ = ["Footage", "Shot", "from_model", "open_source"]
+
+SEAM = 1.5  # seconds by which two clips that follow each other may miss, as times are whole seconds
+PAUSE = 2.0  # seconds without a frame that are a gap, unless that is near the usual pace
 
 OnBreak = Callable[[], None]
 
 
 class Shot(NamedTuple):
-    """One frame's boxes. The other fields are those of `video.Frame`."""
+    """One frame's boxes. The next five fields are those of `video.Frame`."""
 
     found: Detections
     number: int
@@ -35,178 +40,135 @@ class Shot(NamedTuple):
     image: np.ndarray | None = None
     after_gap: bool = False
     path: Path | None = None
+    is_last: bool = False  # of a clip that was read to its end
+    is_saved: bool = False  # whether the count's own `predictions.json` has it already
 
 
-@dataclass(frozen=True)
+Shots = Generator[Shot, None, None]
+
+
+@dataclass(eq=False)
 class Footage:
-    name: str
-    shots: Callable[[OnBreak], Generator[Shot, None, None]]  # takes what to call at a live break
+    recording: Recording
+    read: Callable[
+        [Clip, int, OnBreak], Shots
+    ]  # a clip's frames from some number on, as it has them
     classes: tuple[str, ...]
     threshold: float
-    rate: float
+    thresholds: tuple[float, ...]  # for each class
     size: Size | None  # None where no file states it
-    duration: float | None
-    source: Source | None  # where the shots have images
-    still: np.ndarray | None = None  # a frame for the report, where they have none
-    extent: Size = (1, 1)  # of the boxes, to draw them in where the size is unknown
+    model: str | None = None  # names the weights and their settings, if boxes may be used again
+    is_resumed: bool = False
+    clip: Clip | None = None  # that of the latest shot
+
+    def shots(self, on_break: OnBreak) -> Shots:
+        """All frames, numbered and timed from the start of the recording.
+
+        `on_break` is called when a live source breaks off, or a clip cannot be read further. The
+        other clips go on, and a `TensorBoxError` follows the last frame.
+        """
+        clips, number, end, is_broken = self.recording.clips, 0, 0.0, False
+        pace: deque[float] = deque([1 / self.recording.first.rate], 5)
+        last, failed = None, []
+        for clip in clips:
+            stated = end if clip.stated_offset is None else clip.stated_offset
+            is_seamless = abs(stated - end) <= max(SEAM, 1.5 / clip.rate)
+            is_seamless |= end - stated > LONGEST_OVERLAP + SEAM  # then the time must be wrong
+            clip.offset = max(stated, end) if is_broken else end if is_seamless else stated
+            clip.first_number, is_broken = number, is_broken or clip.offset > end
+            for shot in self._shots_of(clip, on_break):
+                time = round(clip.offset + shot.time, 6)
+                if last is not None and time <= last:  # the recorder repeats the last clip's end
+                    clip.first_number = number - shot.number - 1
+                    continue
+                if last is not None and not clip.is_live:
+                    is_broken |= time - last > PAUSE and time - last > 5 * statistics.median(pace)
+                    pace.append(time - last)
+                self.clip, clip.frames = clip, clip.frames + 1
+                place, is_broken = clip.first_number + shot.number, is_broken or shot.after_gap
+                yield Shot(shot.found, place, time, shot.image, bool(is_broken), *shot[5:])
+                number, last, end, is_broken = place + 1, time, time + 1 / clip.rate, False
+            if clip.problem:
+                end, is_broken = max(end, clip.offset + (clip.duration or 0)), True
+                failed.append(clip)
+                if len(clips) > 1 and len(failed) <= 5:
+                    console.error(clip.problem)
+                if last is not None:
+                    on_break()
+        if failed:
+            raise TensorBoxError(failed[0].problem if len(clips) == 1 else _loss(clips, failed))
+
+    def _shots_of(self, clip: Clip, on_break: OnBreak) -> Shots:
+        if clip.problem:
+            return
+        try:
+            with closing(self.read(clip, 0, on_break)) as shots:
+                for shot in shots:
+                    if clip.is_live and not clip.times:
+                        now = datetime.now().astimezone().replace(microsecond=0)
+                        clip.times["computer"] = now
+                        self.recording.clock = Clock(now, ORIGINS["computer"])
+                    yield shot
+        except TensorBoxError as error:
+            clip.problem = str(error)
 
 
-def open_source(text: str, fps: float | None = None, usual: float | None = None) -> Source:
-    """A video, a folder of frames, a camera number or a stream's address.
-
-    `fps` replaces the source's own times. `usual` is the rate for a folder that states none.
-    """
-    check_rate(fps)
-    path = expanded(text)
-    if is_stream(text):
-        if fps:
-            raise TensorBoxError("A camera or a stream has its own times. Leave out --fps.")
-        return open_stream(text)
-    if text and path.is_dir():
-        rate = fps or usual or sequence_info(path.absolute()).rate
-        folder = FrameFolder(path, rate or USUAL_RATE)
-        if not rate:
-            _warn_of_guessed_rate(path)
-        return folder
-    if not path.is_file():
-        raise TensorBoxError(
-            f"{without_passwords(text)}: no such video or folder. Give a path, a camera's number, "
-            "or an address that starts with rtsp:// or http://."
-        )
-    if path.suffix.lower() in IMAGE_SUFFIXES - {".gif"}:
-        raise TensorBoxError(f"{path} is a single image. Give a video, or the folder of frames.")
-    return VideoFile(path, fps)
-
-
-def check_rate(fps: float | None) -> None:
-    if fps is not None and not (isinstance(fps, Real) and 1e-5 <= fps <= 1000):
-        raise TensorBoxError(f"--fps is {fps}. Give the frames a second, above 0 and up to 1000.")
-
-
-def from_model(source: Source, detector: Detector, min_conf: float | None, tile: bool) -> Footage:
-    threshold = detector.threshold if min_conf is None else min_conf
-
-    def shots(on_break: OnBreak) -> Generator[Shot, None, None]:
-        results = detect_frames(detector, source, WEAK_SHARE * threshold, tile, on_break)
-        with closing(results):
-            yield from (Shot(found, *frame) for frame, found in results)
-
-    facts = source.rate, source.size, source.duration
-    return Footage(source.name, shots, detector.classes, threshold, *facts, source)
-
-
-def from_saved(
-    saved: Saved, source: Source | None, fps: float | None, min_conf: float | None
+def from_model(
+    recording: Recording | Source, detector: Detector, min_conf: float | None, tile: bool
 ) -> Footage:
-    """Times come from `fps`, else from the file, else from the source."""
-    if source:
-        saved = _fitted_to(saved, source)
-    original = source or _original_of(saved)
-    rate = fps or saved.rate or (original.rate if original else None)
-    if not rate and saved.length is not None:
-        raise TensorBoxError(
-            f"{saved.file} has no seqinfo.ini with a frameRate beside its folder. "
-            "Give the frames a second with --fps."
-        )
-    if not rate:
-        _warn_of_guessed_rate(saved.file)
-    rate = rate or USUAL_RATE
+    if isinstance(recording, Source):
+        recording = Recording(recording.name, [Clip.of(recording)])
+    thresholds = tuple(min_conf or detector.thresholds[name] for name in detector.classes)
+    weak = {
+        name: WEAK_SHARE * each for name, each in zip(detector.classes, thresholds, strict=True)
+    }
 
-    def timed() -> Iterator[Shot]:
-        for number, frame in saved:
-            time = number / rate if fps or frame.time is None else frame.time
-            yield Shot(saved.detections(frame), number, time, after_gap=frame.after_gap)
+    def detected(source: Source, start: int, on_break: OnBreak) -> Shots:
+        if start:
+            source.contrast = description_of(detector).preprocessing.contrast
+            rest = dropwhile(lambda frame: frame.number < start, source.frames())
+            results = detect_each(detector, ((frame, frame.image) for frame in rest), weak, tile)
+        else:
+            results = detect_frames(detector, source, weak, tile, on_break)
+        with closing(results):
+            for frame, found in results:
+                # Rounded as they are saved, so that a recount gives the very same tracks.
+                boxes, scores = found.boxes.astype(float).round(2), found.scores.astype(float)
+                found = replace(found, boxes=boxes, scores=scores.round(6))
+                time = round(frame.time, 6)
+                yield Shot(found, frame.number, time, frame.image, frame.after_gap, frame.path)
 
-    threshold = saved.threshold if min_conf is None else min_conf
-    if threshold is None:
-        threshold = choose_threshold((shot.time, shot.found) for shot in timed())
-        say(f"Boxes with a score of {threshold:.3g} or more begin tracks. --min_conf changes that.")
+    def read(clip: Clip, start: int, on_break: OnBreak) -> Shots:
+        assert clip.source  # a clip without one has a problem, and is not read
+        with closing(detected(clip.source, start, on_break)) as shots:
+            yield from shots if clip.is_live else with_last_marked(shots)
 
-    def shots(_: OnBreak) -> Generator[Shot, None, None]:
-        # The same share as a model's boxes get, so that counting them again gives the same result.
-        least = WEAK_SHARE * threshold - 1e-6 if threshold > 0 else -math.inf
-        kept = (shot._replace(found=_scoring(shot.found, least)) for shot in timed())
-        is_timed = bool(fps or saved.rate)
-        yield from _with_images(kept, source, saved.file, is_timed) if source else kept
-
-    last = max(saved.frames, default=0) if saved.length is None else saved.length - 1
-    far = np.max([f.rows[:, 2:4].max(axis=0, initial=1) for _, f in saved], axis=0)
-    size = saved.size or (original.size if original else None)
-    return Footage(
-        name=source.name if source else str(saved.file),
-        shots=shots,
-        classes=tuple(saved.classes),
-        threshold=threshold,
-        rate=rate,
-        size=size,
-        duration=(last + 1) / rate,
-        source=source,
-        still=_first_image(original) if original and not source and original.size == size else None,
-        extent=(math.ceil(far[0]), math.ceil(far[1])),
-    )
+    threshold = min_conf or detector.threshold
+    return Footage(recording, read, detector.classes, threshold, thresholds, recording.first.size)
 
 
-def _scoring(found: Detections, least: float) -> Detections:
-    """`Detections.above`, for scores on any scale."""
-    kept = found.scores >= least
-    return Detections(found.boxes[kept], found.scores[kept], found.labels[kept], found.classes)
-
-
-def _fitted_to(saved: Saved, source: Source) -> Saved:
-    """Check that the boxes can be those of `source`, and number image files as it does."""
-    if source.is_live:
-        raise TensorBoxError(f"{source.name} is live, so saved boxes are not its. Give --weights.")
-    if saved.size and saved.size != source.size:
-        raise TensorBoxError(
-            f"{saved.file} has the boxes of {saved.size[0]}x{saved.size[1]} frames, but those of "
-            f"{source.name} are {source.size[0]}x{source.size[1]}. Give the source that was used."
-        )
-    named = {frame.image_name: frame for frame in saved.frames.values() if frame.image_name}
-    if not (named and isinstance(source, FrameFolder)):
-        return saved
-    numbers = {path.name: number for number, path in enumerate(source.paths)}
-    if missing := sorted(named.keys() - numbers.keys()):
-        raise TensorBoxError(
-            f"{saved.file} has boxes for {missing[0]}, which is not in {source.name}. "
-            "Give the folder that was used."
-        )
-    return replace(saved, frames={numbers[name]: frame for name, frame in named.items()})
-
-
-def _with_images(
-    shots: Iterator[Shot], source: Source, file: Path, is_timed: bool
-) -> Generator[Shot, None, None]:
-    with closing(source.frames()) as frames:
-        frame = next(frames, None)
+def with_last_marked(shots: Iterable[Shot]) -> Shots:
+    """The same shots, with `is_last` in the last, unless they end in an error."""
+    held = None
+    try:
         for shot in shots:
-            while frame and frame.number < shot.number:
-                frame = next(frames, None)
-            if frame and frame.number == shot.number:
-                time = shot.time if is_timed else frame.time
-                yield shot._replace(time=time, image=frame.image, path=frame.path)
-            elif not frame and len(shot.found):
-                raise TensorBoxError(
-                    f"{file} has boxes for frame {shot.number + 1:,}, but {source.name} ends "
-                    "before it. Give the source that was used."
-                )
+            if held:
+                yield held
+            held = shot
+    except TensorBoxError:
+        if held:
+            yield held
+        raise
+    if held:
+        yield held._replace(is_last=True)
 
 
-def _original_of(saved: Saved) -> Source | None:
-    """The video or folder that the file names, if it is still there, for its size and a frame."""
-    if saved.source is not None:
-        path = saved.file.parent / saved.source
-        with suppress(TensorBoxError, OSError):
-            if path.is_file():
-                return VideoFile(path)
-            if rate := saved.rate or sequence_info(path.resolve()).rate:
-                return FrameFolder(path, rate)
-    return None
-
-
-def _first_image(source: Source) -> np.ndarray | None:
-    with closing(source.frames()) as frames:
-        return next((frame.image for frame in frames), None)
-
-
-def _warn_of_guessed_rate(path: Path) -> None:
-    warn(f"{path} states no frame rate, so {USUAL_RATE:g} a second is assumed. --fps sets it.")
+def _loss(clips: list[Clip], failed: list[Clip]) -> str:
+    text = f"{len(failed)} of {len(clips)} clips could not be counted whole, and left gaps."
+    if any(
+        not (clip.duration or any(each.stated_offset for each in clips[place + 1 :]))
+        for place, clip in enumerate(clips[:-1])
+        if clip.problem
+    ):
+        text += " Nothing states how long such a clip was, so the times after it are too early."
+    return text

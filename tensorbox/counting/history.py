@@ -34,9 +34,21 @@ class HeatMap:
 
     def __init__(self, size: Size) -> None:
         self._cell = max(size) / _HEAT_CELLS
-        self.seconds = np.zeros(np.ceil(np.divide(size, self._cell)).astype(int)[::-1])
+        self._seconds = np.zeros(np.ceil(np.divide(size, self._cell)).astype(int)[::-1])
+        self._waiting: list[tuple[np.ndarray, float]] = []
 
     def add(self, points: np.ndarray, seconds: float) -> None:
         """Objects stood at `points` [n, 2] for so many seconds."""
-        cells = (points[:, ::-1] / self._cell).clip(0, np.subtract(self.seconds.shape, 1))
-        np.add.at(self.seconds, tuple(cells.astype(int).T), seconds)
+        self._waiting.append((points, seconds))
+        if len(self._waiting) >= 256:  # adding up many frames costs little more than one
+            self.seconds()
+
+    def seconds(self) -> np.ndarray:
+        """[rows, columns]"""
+        if self._waiting:
+            points, seconds = zip(*self._waiting, strict=True)
+            cells = np.concatenate(points)[:, ::-1] / self._cell
+            cells = cells.clip(0, np.subtract(self._seconds.shape, 1)).astype(int)
+            np.add.at(self._seconds, tuple(cells.T), np.repeat(seconds, list(map(len, points))))
+            self._waiting.clear()
+        return self._seconds

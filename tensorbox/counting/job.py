@@ -1,14 +1,12 @@
-"""`tensorbox count`'s work: each frame's boxes go through both passes of tracking to the counter,
-and from there to the files.
-"""
+"""`tensorbox count`'s work: each frame's boxes go through the tracker and the study to files."""
 
 import json
+import shutil
 import time
-from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack, closing
-from datetime import datetime
-from itertools import chain
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing, suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,200 +14,219 @@ import numpy as np
 
 from tensorbox import console
 from tensorbox.annotations.files import writing
-from tensorbox.console import count, say
-from tensorbox.counting.counter import Counter, Event
+from tensorbox.console import count, say, warn
+from tensorbox.counting.box_file import box_writer
+from tensorbox.counting.clock import elapsed
+from tensorbox.counting.film import Film
 from tensorbox.counting.footage import Footage, Shot
-from tensorbox.counting.history import HeatMap, Timeline
-from tensorbox.counting.pictures import Canvas, clock
-from tensorbox.counting.refiner import Refiner, Tracks
-from tensorbox.counting.regions import Regions
+from tensorbox.counting.pictures import Canvas
+from tensorbox.counting.recording import Clip
 from tensorbox.counting.report import write_report
-from tensorbox.counting.tables import Tables, set_aside_live_results
-from tensorbox.counting.tracker import Tracker
+from tensorbox.counting.study import Settings, Study
+from tensorbox.counting.tables import Tables, write_table
+from tensorbox.counting.tracking import Tracker, Tracks
+from tensorbox.counting.truth import describe
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.progress import progress
-from tensorbox.inference.results import predictions_writer
-from tensorbox.inference.video import frame_keys
 from tensorbox.media.drawing import save_image
-from tensorbox.media.video import Frame, VideoWriter
+from tensorbox.media.images import Size
+from tensorbox.system import outputs
 from tensorbox.system.interrupts import uninterrupted
-from tensorbox.system.outputs import GRID, PREDICTIONS, REPORT, SUMMARY, VIDEO
+from tensorbox.system.outputs import GRID, INTERVALS, MOVEMENTS, PREDICTIONS, REPORT, SUMMARY, VIDEO
 
-_SECONDS_BETWEEN = {SUMMARY: 2, REPORT: 60}  # rewritings, while the count goes on
+_SECONDS_BETWEEN = 2, 60  # rewritings of the summary, and of the other files, while the count runs
 
 
 class Job:
-    """One count. `run` writes every output, also when it ends in an error or an interruption."""
+    """One count. `run` writes every output, also when it ends in an error or an interruption.
+
+    Boxes are what cannot be had again, so each frame's are saved first, and a video, a report or a
+    table that cannot be rewritten does not end the count. `extent` stands in for an unknown size.
+    """
 
     def __init__(
         self,
         footage: Footage,
-        regions: Regions,
+        settings: Settings,
         out: Path,
         *,
         draw: bool = True,
         save_boxes: bool = True,
-        at_foot: bool = False,
+        extent: Size = (1, 1),
     ) -> None:
-        self.footage, self.regions, self.out = footage, regions, out
-        self.failures = 0
-        self._tracker, self._refiner = Tracker(footage.threshold), Refiner(footage.threshold)
-        self._counter = Counter(regions, footage.classes, footage.size, at_foot)
-        self._is_live = bool(footage.source and footage.source.is_live)
-        self._saves_boxes = save_boxes and footage.source is not None
-
-        reach = np.concatenate([[footage.extent], *(region.points for region in regions.all)])
-        size = footage.size or tuple(np.ceil(reach.max(axis=0)).astype(int).tolist())
-        self._canvas, self._heat = Canvas(size), HeatMap(size)
-        self._timeline = Timeline(1 + 2 * len(regions.lines) + len(regions.zones))
-        self._still = np.full((*self._canvas.size[::-1], 3), 70, np.uint8)
-        can_draw = draw and footage.source is not None
-        self._video = VideoWriter(out / VIDEO, footage.rate, self._is_live) if can_draw else None
-        self._pictures: deque[np.ndarray] = deque()  # of the frames that the refiner holds
-
-        self._last = Tracks.empty(-1, 0.0)  # the last frame that was counted
-        self._frames, self._started, self._is_complete = 0, "", False
-        self._gaps: list[dict[str, float | None]] = []
-        self._written_at = dict.fromkeys(_SECONDS_BETWEEN, time.monotonic())
+        self.footage, self.settings, self.out = footage, settings, out
+        self.has_failed = False
+        self._first, self._saves_boxes = footage.recording.first, save_boxes
+        self._tracker = Tracker(footage.thresholds, footage.size)
+        reach = np.concatenate([[extent], *(region.points for region in settings.regions.all)])
+        self._area = footage.size or tuple(np.ceil(reach.max(axis=0)).astype(int).tolist())
+        self._canvas, source = Canvas(self._area), self._first.source
+        self._film = Film(out / VIDEO, source, self._canvas) if draw and source else None
+        self._is_running, self._has_read_all = True, False
+        self._due = [0.0, time.monotonic() + _SECONDS_BETWEEN[0]]
 
     def run(self) -> None:
+        name, duration = self.footage.recording.name, self.footage.recording.duration
         with ExitStack() as files, closing(self.footage.shots(self._break_off)) as shots:
             if not (first := next(shots, None)):  # until there is one, earlier results stay
-                raise TensorBoxError(
-                    f"{self.footage.name}: no frame can be read. Check the source."
-                )
-            save_boxes = self._begin(first, files)
+                raise TensorBoxError(f"{name}: no frame can be read. Check the source.")
+            with uninterrupted():
+                self._begin(first, files)
             try:
-                with progress("Counting", self.footage.duration, self._status) as advance:
+                with progress("Counting", duration, self._status) as advance:
                     for shot in chain([first], shots):
                         with uninterrupted():
-                            save_boxes(shot)
                             self._take(shot)
                         advance(shot.time)
-                self._is_complete = True
+                self._has_read_all = True
             finally:
                 with uninterrupted():
                     self._end()
 
-    def _begin(self, first: Shot, files: ExitStack) -> Callable[[Shot], None]:
-        """Open the files. Returns the function that saves a frame's boxes."""
-        footage, source = self.footage, self.footage.source
-        set_aside_live_results(self.out, keep_boxes=not self._saves_boxes)
-        if self._is_live:
-            self._started = datetime.now().astimezone().isoformat(timespec="seconds")
-            say(f"Counting from {footage.name}. Ctrl-C ends it.")
-        self._tables = Tables(self.out, files, self._counter.zones)
-        if (image := footage.still if first.image is None else first.image) is not None:
-            self._still = self._canvas.fitted(image)
-        if not self.regions.all:
-            save_image(self._canvas.with_grid(self._still), self.out / GRID)
-        self._write_summary()
-        if not (source and self._saves_boxes):
-            return lambda shot: None
-        writer = predictions_writer(self.out / PREDICTIONS, footage.classes, growing=True)
-        write = files.enter_context(writer)
+    def _begin(self, first: Shot, files: ExitStack) -> None:
+        out, footage = self.out, self.footage
+        outputs.set_aside_live_results(out, keep_boxes=not self._saves_boxes)
+        old = out / f".{uuid.uuid4().hex}.partial"  # so that all go, or none
+        outputs.move_all(filter(Path.is_file, (out / n for n in outputs.COUNT_RESULTS)), old)
+        shutil.rmtree(old)
 
-        def save_boxes(shot: Shot) -> None:
-            frame = Frame(shot.number, shot.time, np.asarray(shot.image), shot.after_gap, shot.path)
-            origin, number = (frame.path, None) if frame.path else (source.path, frame.number)
-            write(origin or source.name, number, shot.found, **frame_keys(frame, footage.threshold))
+        self._study = study = Study(footage, self.settings, self._area)
+        self._tables = Tables(out, files, study.counter.zones, study.words)
+        self._save: Callable[[Clip, Shot], None] | None = None
+        if self._saves_boxes:
+            self._save = files.enter_context(
+                box_writer(out / PREDICTIONS, footage, footage.is_resumed)
+            )
+        self._still = self._still_of(first)
+        if not self.settings.regions.all:
+            save_image(self._canvas.with_grid(self._still), out / GRID)
+        if self._first.is_live:
+            say(f"Counting from {footage.recording.name}. Ctrl-C ends it.")
+        elif study.clock.start:
+            say(f"The recording starts at {study.clock.exact(0)}, by {study.clock.origin}.")
+        elif self.settings.every:
+            say("The files state no time, so times are seconds. --start gives the time of day.")
 
-        return save_boxes
+    def _still_of(self, first: Shot) -> np.ndarray:
+        image = first.image
+        if image is None and self._first.source:
+            with suppress(TensorBoxError), closing(self._first.source.frames()) as frames:
+                image = next((frame.image for frame in islice(frames, 1)), None)
+        if image is None:
+            return np.full((*self._canvas.size[::-1], 3), 70, np.uint8)
+        return self._canvas.fitted(image)
 
     def _take(self, shot: Shot) -> None:
+        clip = self.footage.clip or self._first
+        if self._save:
+            self._save(clip, shot)
         if shot.after_gap:
             self._break_off()
-            self._gaps[-1]["end"] = round(shot.time, 3)
-        if self._video and shot.image is not None:
-            self._pictures.append(self._canvas.fitted(shot.image))
-        links = self._tracker.update(shot.time, shot.found)
-        for tracks in self._refiner.add(shot.number, shot.time, links):
-            self._count(tracks)
-        for name, write in (SUMMARY, self._write_summary), (REPORT, self._report):
-            if time.monotonic() - self._written_at[name] > _SECONDS_BETWEEN[name]:
-                write()
-                self._written_at[name] = time.monotonic()
+            self._study.end_gap(shot.time)
+        if self._film:
+            self._film.expect(clip, shot)
+        if finished := self._tracker.add(shot.number, shot.time, shot.found):
+            self._count(finished)
+        if (now := time.monotonic()) >= self._due[0]:
+            self._write(with_slow_files=now >= self._due[1])
 
-    def _count(self, tracks: Tracks) -> None:
-        counter = self._counter
-        self._tables.add(tracks, counter.update(tracks))
-        totals = [line.total(kind) for line in counter.lines for kind in ("forward", "backward")]
-        occupancies = [zone.occupancy for zone in counter.zones]
-        self._timeline.add(tracks.time, [len(tracks.ids), *totals, *occupancies])
-        if len(self._last.ids):  # they stood there until this frame
-            self._heat.add(counter.points_of(self._last.boxes), tracks.time - self._last.time)
-        self._last, self._frames = tracks, self._frames + 1
-
-        if self._video:
-            picture = self._pictures.popleft()
-            self._canvas.draw_tracks(picture, tracks, counter)
-            self._canvas.draw_regions(picture, self.regions)
-            self._canvas.draw_counts(picture, counter, tracks)
-            try:
-                self._video.write(picture, tracks.time)
-            except TensorBoxError as error:  # the counts matter more than the video
-                console.error(error)
-                self.failures, self._video = self.failures + 1, None
-                self._pictures.clear()
+    def _count(self, finished: Iterable[Tracks]) -> None:
+        study, canvas, film = self._study, self._canvas, self._film
+        for tracks, events in map(study.add, finished):
+            self._tables.add(tracks, events)
+            if film and (picture := film.next_picture()) is not None:
+                canvas.draw_tracks(picture, tracks, study.counter)
+                canvas.draw_regions(picture, self.settings.regions)
+                canvas.draw_lines_of_text(picture, [self._now(), *study.status()])
+                film.write(picture, study.video_time)
+        self._tables.flush()
 
     def _break_off(self) -> None:
         """End every track and visit at the last frame before a gap, and record the gap."""
-        if self._gaps and self._gaps[-1]["end"] is None:
-            return
-        with uninterrupted():
-            for tracks in self._refiner.finish():
-                self._count(tracks)
-            self._tracker.forget()
-            self._last = Tracks.empty(self._last.number, self._last.time)
-            self._tables.add(self._last, [*self._counter.update(self._last), Event("", "gap")])
-            self._gaps.append({"start": round(self._last.time, 3), "end": None})
-            self._write_summary()
+        if not self._study.is_in_gap:
+            with uninterrupted():
+                self._count(self._tracker.finish())
+                events = self._study.begin_gap()
+                self._tables.add(self._study.last, events)
+                self._tables.flush()
+                if self._first.is_live:
+                    self._write(with_slow_files=False)
 
     def _end(self) -> None:
-        for tracks in self._refiner.finish():
-            self._count(tracks)
-        self._write_summary()
-        if self._video:
-            self._video.close()
-        self._report()
+        study, recording, self._is_running = self._study, self.footage.recording, False
+        try:
+            self._count(self._tracker.finish())
+        except OSError:
+            self._has_read_all = False
+            raise
+        finally:
+            if study.is_in_gap and recording.clips[-1].duration:
+                study.end_gap(max(recording.duration or 0, study.end))
+            if self._film:
+                self._film.close()
+                self.has_failed |= self._film.has_failed
+            summary = self._write(with_slow_files=True)
 
-        followed, frames = count(self._refiner.ids_given, "track"), count(self._frames, "frame")
-        say(f"Followed {followed} through {frames} ({clock(self._last.time)}).")
-        for line in self._counter.status():
+        followed, frames = count(study.tracks, "track"), count(study.frames, "frame")
+        clips = f" of {len(recording.clips):,} clips" if recording.clips[1:] else ""
+        gaps = f", and {count(len(study.gaps), 'gap')}" if study.gaps else ""
+        say(f"Followed {followed} through {frames}{clips} ({elapsed(study.video_time)}{gaps}).")
+        for line in study.status():
             say(f"  {line}")
-        if not self.regions.all:
-            say(f"Choose points for a --line or a --zone from {self.out / GRID}")
+        for line in describe(summary["truth"]) if summary["truth"] else ():
+            say(line)
+        for line in summary["warnings"]:
+            warn(line)
+        if not self.settings.regions.all:
+            say(f"Draw lines and zones with --edit_regions, or read points off {self.out / GRID}")
+        if self.footage.model and not (self._has_read_all or self._first.is_live):
+            say("The same command goes on from here.")
         say(f"Report: {self.out / REPORT}")
 
+    def _now(self) -> str:
+        study = self._study
+        return f"{study.clock.brief(study.last.time)}, {len(study.last.ids)} in view"
+
     def _status(self) -> str:
-        now = f"{clock(self._last.time)}, {len(self._last.ids)} in view"
-        return "; ".join([now, *self._counter.status()])
+        return "; ".join([self._now(), *self._study.status()])
 
-    def _summary(self) -> dict[str, Any]:
-        return self._counter.summary() | {
-            "source": self.footage.name,
-            "live": self._is_live,
-            "started": self._started or None,
-            "complete": self._is_complete,
-            "frame_size": self.footage.size,
-            "frames": self._frames,
-            "dropped_frames": self._last.number + 1 - self._frames,
-            "seconds": round(self._last.time, 3),
-            "tracks": self._refiner.ids_given,
-            "threshold": round(self.footage.threshold, 6),
-            "gaps": self._gaps,
-        }
+    def _write(self, with_slow_files: bool) -> dict[str, Any]:
+        """Rewrite the files that state totals, each as far as it can be. Returns the summary."""
+        study, every, regions = self._study, self.settings.every, self.settings.regions
+        summary = study.summary()
+        is_whole = self._has_read_all and not (summary["dropped_frames"] and self._first.path)
+        summary |= {"live": self._first.is_live, "running": self._is_running, "complete": is_whole}
+        summary["warnings"] = self._tracker.doubts() + (summary["truth"] or {}).pop("warnings", [])
 
-    def _write_summary(self) -> None:
-        with writing(self.out / SUMMARY) as file:
-            file.write(json.dumps(self._summary(), indent=2) + "\n")
+        def write_summary(path: Path) -> None:
+            with writing(path) as file:
+                file.write(json.dumps(summary, indent=2) + "\n")
 
-    def _report(self) -> None:
-        canvas, still = self._canvas, self._still
-        pictures = {
-            "frame": still.copy() if self.regions.all else canvas.with_grid(still),
-            "heat": canvas.with_heat(still, self._heat.seconds),
-        }
-        canvas.draw_regions(pictures["frame"], self.regions)
-        video = VIDEO if self._video else None
-        write_report(self.out / REPORT, self._summary(), self._timeline, pictures, video)
+        writers: dict[str, Callable[[Path], None]] = {SUMMARY: write_summary}
+        if with_slow_files:
+            if every:
+                writers[INTERVALS] = lambda p: write_table(p, study.intervals.rows(study.spans()))
+            if regions.lines[1:]:
+                rows = study.intervals.movement_rows(study.spans(), None if every else study.end)
+                writers[MOVEMENTS] = lambda p: write_table(p, rows)
+            has_video = bool(self._film) and (self._is_running or (self.out / VIDEO).is_file())
+            writers[REPORT] = lambda p: write_report(
+                p, summary, study, self._canvas, self._still, has_video
+            )
+        for name, write in writers.items():
+            try:
+                write(self.out / name)
+            except (OSError, TensorBoxError) as error:
+                self._could_not_write(self.out / name, error)
+        for place in range(1 + with_slow_files):
+            self._due[place] = time.monotonic() + _SECONDS_BETWEEN[place]
+        return summary
+
+    def _could_not_write(self, path: Path, error: Exception) -> None:
+        cause = f"{path} cannot be rewritten ({getattr(error, 'strerror', None) or error})."
+        cure = "Close any program that has it open, and check the free space."
+        if self._is_running:
+            console.warn_once(str(path), f"{cause} The count goes on. {cure}")
+        else:
+            self.has_failed = True
+            console.error(f"{cause} It is out of date. {cure} Then count again from saved boxes.")

@@ -2,23 +2,26 @@
 
 from collections import deque
 from functools import lru_cache
+from itertools import pairwise
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
 from tensorbox.counting.counter import Counter
-from tensorbox.counting.refiner import Tracks
 from tensorbox.counting.regions import Line, Regions
-from tensorbox.media.drawing import Colour, class_colour, font_for
+from tensorbox.counting.tracking import Tracks
+from tensorbox.media.drawing import LINE_COLOUR, ZONE_COLOUR, Colour, font_for, ink_on, track_colour
 from tensorbox.media.images import Size
 
-LONGEST_SIDE = 1280  # of the drawn video and the report's pictures; some seconds wait in memory
+LONGEST_SIDE = 1280  # of the drawn video and the report's pictures
 TRAIL = 1.5  # seconds
 
-_LINE: Colour = (255, 225, 0)
-_ZONE: Colour = (0, 220, 230)
 _DARK: Colour = (20, 22, 30)
+_SMALLEST_TEXT = 12
+_ALONG = np.array([0.5, 0.3, 0.7, 0.15, 0.85, 0.4, 0.6, 0.02, 0.98])  # places for a name on a side
+
+_Layout = tuple[list[tuple[np.ndarray, Colour]], list[tuple[np.ndarray, int, int]]]
 
 
 class Canvas:
@@ -28,7 +31,8 @@ class Canvas:
         self.scale = min(1, LONGEST_SIDE / max(size))
         self.size = max(1, round(size[0] * self.scale)), max(1, round(size[1] * self.scale))
         self._stroke = 2 if max(self.size) > 400 else 1
-        self._text = max(11, round(max(self.size) / 70))
+        self._text = max(_SMALLEST_TEXT, round(max(self.size) / 70))
+        self._layouts: dict[Regions, _Layout] = {}
         self._trails: dict[int, deque[tuple[float, np.ndarray]]] = {}
 
     def fitted(self, image: np.ndarray) -> np.ndarray:
@@ -45,39 +49,64 @@ class Canvas:
             trail.append((tracks.time, point))
             while trail[0][0] < tracks.time - TRAIL and len(trail) > 2:
                 trail.popleft()
-            colour = class_colour(track - 1)
+            colour = track_colour(track)
             self._path(picture, np.array([place for _, place in trail]), colour)
             cv2.rectangle(picture, (x1, y1), (x2, y2), colour, self._stroke)
             is_named = len(counter.classes) > 1 and x2 - x1 > 4 * self._text
             text = f"{track} {counter.classes[tracks.labels[row]]}" if is_named else str(track)
-            size = round(np.clip((x2 - x1) / 2, 9, 0.8 * self._text))
+            size = max(_SMALLEST_TEXT, round(min((x2 - x1) / 2, 0.8 * self._text)))
             _paste(picture, tag := _tag(text, size, colour), x1, y1 - len(tag))
 
     def draw_regions(self, picture: np.ndarray, regions: Regions) -> None:
-        """Lines and zones with their names. A line's arrow points forward."""
-        for region in regions.all:
-            points, is_line = self._pixels(region.points), isinstance(region, Line)
-            colour = _LINE if is_line else _ZONE
-            paths = [points if is_line else np.concatenate([points, points[:1]])]
-            if isinstance(region, Line):
-                middle, step = points.mean(axis=0), 0.7 * self._text * region.forward
-                tip, wing = middle + 3 * step, 0.6 * step[::-1] * (1, -1)
-                paths += [
-                    np.array([middle, tip]),
-                    np.array([wing - step, (0, 0), -wing - step]) + tip,
-                ]
-            for outline, extra in (_DARK, 2), (colour, 0):
-                for path in paths:
-                    self._path(picture, path, outline, extra)
-            x, y = points[0] + 0.35 * (points[1] - points[0]) if is_line else points[0]
-            _paste(picture, _tag(region.name, self._text, colour), round(x) + 3, round(y) + 3)
+        """Lines and zones with their names. A line's arrow points forward, and has that name."""
+        paths, tags = self._layouts.get(regions) or self._lay_out(regions)
+        for path, _ in paths:
+            self._path(picture, path, _DARK, 2)
+        for path, colour in paths:
+            self._path(picture, path, colour)
+        for tag, left, top in tags:
+            _paste(picture, tag, left, top)
 
-    def draw_counts(self, picture: np.ndarray, counter: Counter, tracks: Tracks) -> None:
-        lines = [f"{clock(tracks.time)} | {len(tracks.ids)} in view", *counter.status()]
+    def draw_lines_of_text(self, picture: np.ndarray, lines: list[str]) -> None:
         for row, text in enumerate(lines):
             tag = _tag(text, self._text, _DARK)
             if (row + 1) * len(tag) < len(picture) / 2:
                 _paste(picture, tag, 0, row * len(tag))
+
+    def _lay_out(self, regions: Regions) -> _Layout:
+        """Each name takes the first of its places that covers least of the names and arrows."""
+        paths: list[tuple[np.ndarray, Colour]] = []
+        tags: list[tuple[np.ndarray, int, int]] = []
+        taken = np.zeros(self.size[::-1], np.uint8)
+
+        def place(tag: np.ndarray, centres: np.ndarray) -> int:
+            shape = np.array(tag.shape[1::-1])
+            corners = np.rint(centres - shape / 2).clip(0, np.maximum(self.size - shape, 0))
+            areas = [np.s_[y : y + shape[1], x : x + shape[0]] for x, y in corners.astype(int)]
+            best = int(np.argmin([taken[area].sum() for area in areas]))
+            taken[areas[best]] = 1
+            tags.append((tag, areas[best][1].start, areas[best][0].start))
+            return best
+
+        for line in regions.lines:
+            ends, step = self._pixels(line.points), 0.7 * self._text * line.forward
+            spots = ends[0] + _ALONG[:, None] * (ends[1] - ends[0])
+            word = _tag(line.directions[0], max(_SMALLEST_TEXT, round(0.8 * self._text)), _DARK)
+            reach = np.abs(line.forward) @ word.shape[1::-1] / 2 + 3
+            foot = spots[place(word, spots + 3 * step + reach * line.forward)]
+            tip, wing = foot + 3 * step, 0.6 * step[::-1] * (1, -1)
+            arrow = [np.array([foot, tip]), np.array([wing - step, (0, 0), -wing - step]) + tip]
+            cv2.polylines(taken, [np.rint(each).astype(np.int32) for each in arrow], False, 1, 7)
+            paths += [(path, LINE_COLOUR) for path in (ends, *arrow)]
+        for region in regions.all:
+            points, is_line = self._pixels(region.points), isinstance(region, Line)
+            ring = np.concatenate([points, points[:1]])
+            paths += [] if is_line else [(ring, ZONE_COLOUR)]
+            sides = pairwise(points if is_line else ring)
+            spots = np.concatenate([a + _ALONG[1:, None] * (b - a) for a, b in sides])
+            place(_tag(region.name, self._text, LINE_COLOUR if is_line else ZONE_COLOUR), spots)
+        self._layouts[regions] = paths, tags
+        return paths, tags
 
     def with_grid(self, picture: np.ndarray) -> np.ndarray:
         """A copy with a grid that is labelled in the frame's own pixels."""
@@ -117,21 +146,13 @@ class Canvas:
         cv2.polylines(picture, [path], False, colour, self._stroke + extra, cv2.LINE_AA)
 
 
-def clock(seconds: float) -> str:
-    """'0:07', '12:30' or '3:05:09'."""
-    minutes, whole = divmod(int(seconds + 1e-6), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02}:{whole:02}" if hours else f"{minutes}:{whole:02}"
-
-
 @lru_cache(1024)
 def _tag(text: str, size: int, fill: Colour) -> np.ndarray:
     """A text on a patch of colour, as an RGB image."""
     text = " ".join(text.split())[:80]
     font = font_for(text, size)
     patch = Image.new("RGB", (round(font.getlength(text)) + 6, round(1.35 * size)), fill)
-    ink = "black" if np.dot(fill, (0.299, 0.587, 0.114)) > 125 else "white"
-    ImageDraw.Draw(patch).text((3, patch.height / 2), text, ink, font, "lm")
+    ImageDraw.Draw(patch).text((3, patch.height / 2), text, ink_on(fill), font, "lm")
     return np.asarray(patch)
 
 

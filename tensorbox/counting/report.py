@@ -1,77 +1,173 @@
-"""`report.html` for a count: one page with its pictures inside it, and no script."""
+"""`report.html` for a count: one page with its pictures inside it."""
 
 import base64
 import io
 import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
 
-from tensorbox.counting.history import Timeline
-from tensorbox.counting.pictures import clock
+from tensorbox.counting.clock import Clock, elapsed
+from tensorbox.counting.intervals import Span
+from tensorbox.counting.pictures import Canvas
+from tensorbox.counting.regions import DIRECTIONS
+from tensorbox.counting.study import Crossing, Study
 from tensorbox.pages import write_page
+from tensorbox.system.outputs import VIDEO
 
-_WIDTH, _HEIGHT = 500, 170  # of a chart's plot area
-_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_TICKS = 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400
+_MOST_ROWS = 700  # of the table of intervals: a week of quarters of an hour
+_LEAD = 1.5  # seconds of video before a crossing
 
 
 def write_report(
     path: Path,
     summary: dict[str, Any],
-    timeline: Timeline,
-    pictures: dict[str, np.ndarray],
-    video: str | None,
+    study: Study,
+    canvas: Canvas,
+    still: np.ndarray,
+    has_video: bool,
 ) -> None:
-    """Write the page.
+    """`still` is a frame at the canvas's size."""
+    regions, clock, spans = study.settings.regions, study.clock, study.spans()
+    frame = still.copy() if regions.all else canvas.with_grid(still)
+    canvas.draw_regions(frame, regions)
+    columns = [key for key in study.words if key[1] != "leave"]
+    counts = np.zeros((len(spans), len(columns)), int)
+    for (place, name, kind, _), number in study.intervals.counts.items():
+        if kind != "leave":
+            counts[place, columns.index((name, kind))] += number
+    with_seconds = bool(study.intervals.length % 60)
+    has_days = clock.day(0) != clock.day(study.last.time)
 
-    The series of `timeline` are the objects in view, each line's forward and backward totals, and
-    each zone's occupancy. `pictures` has the RGB images `frame` and `heat`. `video` is a file name.
-    """
-    times, values = timeline.samples()
-    end = max(summary["seconds"], timeline.step)
-    zones_from = 1 + 2 * len(summary["lines"])
+    def when(time: float, with_seconds: bool = True) -> str:
+        return f"{clock.day(time) * has_days} {clock.brief(time, with_seconds)}".strip()
 
-    def chart(first: int, series: int) -> dict[str, Any]:
-        return _chart(times, values[:, first : first + series], end, summary["gaps"])
+    def label(span: Span) -> str:
+        return f"{when(span.start, with_seconds)}\N{EN DASH}{clock.brief(span.end, with_seconds)}"
 
+    def bars(name: str) -> dict[str, Any]:
+        own = counts[:, [columns.index((name, kind)) for kind in DIRECTIONS]]
+        busiest = own.sum(axis=1).argmax()
+        peak = f"{label(spans[busiest])}, with {own[busiest].sum():,}" if own.any() else None
+        return _bar_chart(spans, own, clock, summary["gaps"]) | {"busiest": peak}
+
+    times, values = study.timeline.samples()
+    steps = [_step_chart(times, each, study.end, clock, summary["gaps"]) for each in values.T]
+    crossings = sorted(study.crossings, key=lambda crossing: crossing.time)
+    groups = groupby(crossings, lambda crossing: study.intervals.place_of(crossing.time))
+    links = [_link(crossing, path.parent, has_video) for crossing in crossings[:1]]
     write_page(
         "counting/report.html",
         path,
         **summary,
         title=summary["source"] if summary["live"] else Path(summary["source"]).name,
-        in_view=chart(0, 1),
-        line_charts=[chart(first, 2) for first in range(1, zones_from, 2)],
-        zone_charts=[chart(first, 1) for first in range(zones_from, values.shape[1])],
-        pictures={name: _data_url(image) for name, image in pictures.items()},
-        video=video,
-        clock=clock,
+        now=f"{datetime.now():%H:%M:%S}",
+        start=clock.start,
+        words=study.words,
+        columns=columns,
+        length=_in_words(study.intervals.length),
+        interval_seconds=study.intervals.length,
+        has_table=bool(study.settings.every),
+        rows=[
+            (label(s), s.observed, row)
+            for s, row in zip(spans[:_MOST_ROWS], counts.tolist(), strict=False)
+        ],
+        more_rows=max(len(spans) - _MOST_ROWS, 0),
+        line_charts=[bars(line.name) for line in regions.lines],
+        in_view=steps[0],
+        zone_charts=steps[1:],
+        crossings=[(label(spans[place]), list(group)) for place, group in groups],
+        crossed=study.crossed,
+        listed=len(crossings),
+        link=lambda crossing: _link(crossing, path.parent, has_video),
+        video=VIDEO if has_video else links and links[0] and links[0].partition("#")[0],
+        is_drawn=has_video,
+        has_classes=len(study.classes) > 1,
+        frame=_data_url(frame),
+        heat=_data_url(canvas.with_heat(still, study.heat.seconds())),
+        when=when,
+        elapsed=elapsed,
     )
 
 
-def _chart(
-    times: np.ndarray, values: np.ndarray, end: float, gaps: list[dict[str, Any]]
+def _link(crossing: Crossing, folder: Path, has_video: bool) -> str | None:
+    """To just before the crossing in the drawn video, or else in its clip."""
+    file, time = VIDEO, crossing.video_time
+    if not has_video:
+        path, file, time = crossing.clip.path, "", crossing.time - crossing.clip.offset
+        with suppress(ValueError):  # on another Windows drive
+            file = (
+                os.path.relpath(path.resolve(), folder.resolve()) if path and path.is_file() else ""
+            )
+    address = quote(os.fsencode(file.replace(os.sep, "/")))
+    return f"{address}#t={max(time - _LEAD, 0):.2f}" if file else None
+
+
+def _bar_chart(
+    spans: Sequence[Span], counts: np.ndarray, clock: Clock, gaps: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """Step lines for `values` [n, series] at `times` [n], with ticks and gaps, in SVG's units."""
-    highest = max(values.max(initial=0), 1)
+    """A pair of bars for `counts` [n, 2] in each span. Of too many, the highest are drawn."""
+    group = math.ceil(len(spans) / 200)
+    highest = np.maximum.reduceat(counts, np.arange(0, len(spans), group))
+    axes, width = (
+        _axes(spans[0].start, spans[-1].end, counts.max(), clock, gaps),
+        group / len(spans),
+    )
+    bars = [
+        (100 * width * (place + 0.1 + 0.4 * side), 100 * number / axes["top"], side)
+        for (place, side), number in np.ndenumerate(highest)
+        if number
+    ]
+    return axes | {"bars": bars, "bar_width": 40 * width, "steps": None}
+
+
+def _step_chart(
+    times: np.ndarray, values: np.ndarray, end: float, clock: Clock, gaps: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """A line for `values` [n] at `times` [n], which falls to nothing in a gap."""
+    end = max(end, 1e-3)
+    axes = _axes(0, end, values.max(initial=0), clock, gaps)
+    points = sorted([*zip(times, values, strict=True), *((gap["start"], 0) for gap in gaps)])
+    steps = (f"H{100 * t / end:.2f}V{100 - 100 * n / axes['top']:.1f}" for t, n in points)
+    return axes | {"bars": [], "steps": f"M0 100{''.join(steps)}H100"}
+
+
+def _axes(
+    start: float, end: float, highest: float, clock: Clock, gaps: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Ticks and gaps, in per cent of a chart's width and height."""
     steps = (first * 10**power for power in range(12) for first in (1, 2, 5))
-    step = next(step for step in steps if highest <= 5 * step)
-    top = step * math.ceil(highest / step)
-    period = next((each for each in _TIME_STEPS if end <= 7 * each), 86400 * math.ceil(end / 6e5))
-    xs, ys = np.append(times, end) * _WIDTH / end, _HEIGHT * (1 - values / top)
-    spans = [(gap["start"], end if gap["end"] is None else gap["end"]) for gap in gaps]
+    step = next(step for step in steps if highest <= 4 * step)
+    top, span = step * max(math.ceil(highest / step), 1), end - start
+    period = next((each for each in _TICKS if span <= 4 * each), 86400 * math.ceil(span / 345600))
+    phase = clock.phase(period)
+    ticks = np.arange(math.ceil((start + phase) / period) * period - phase, end + 1e-6, period)
+    texts = [
+        clock.day(time) if period >= 86400 and clock.start else clock.brief(time, period < 60)
+        for time in ticks
+    ]
+    edges = [(gap["start"], min(end if gap["end"] is None else gap["end"], end)) for gap in gaps]
     return {
-        "width": _WIDTH,
-        "height": _HEIGHT,
-        "lines": [
-            " ".join(f"{xs[i]:.1f},{y:.1f} {xs[i + 1]:.1f},{y:.1f}" for i, y in enumerate(series))
-            for series in ys.T
-        ],
-        "x_ticks": [(t * _WIDTH / end, clock(t)) for t in range(0, math.floor(end) + 1, period)],
-        "y_ticks": [(_HEIGHT * (1 - n / top), f"{n:,}") for n in range(0, top + 1, step)],
-        "gaps": [(a * _WIDTH / end, max((b - a) * _WIDTH / end, 1)) for a, b in spans],
+        "top": top,
+        "x_ticks": list(zip(100 * (ticks - start) / span, texts, strict=True)),
+        "y_ticks": [(100 - 100 * n / top, f"{n:,}") for n in range(0, top + 1, step)],
+        "gaps": [(100 * (a - start) / span, max(100 * (b - a) / span, 0.3)) for a, b in edges],
     }
+
+
+def _in_words(seconds: float) -> str:
+    units = (86400, "day"), (3600, "hour"), (60, "minute")
+    size, unit = next(((size, unit) for size, unit in units if seconds % size == 0), (1, "second"))
+    return unit if seconds == size else f"{seconds / size:g} {unit}s"
 
 
 def _data_url(image: np.ndarray) -> str:

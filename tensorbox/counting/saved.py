@@ -1,210 +1,211 @@
-"""Reads saved boxes to count from: a `predictions.json`, or MOTChallenge's `det/det.txt`."""
+"""Saved boxes, from a `predictions.json` or MOTChallenge's `det/det.txt`, frame by frame.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+A day's file does not fit in memory, and its clips or rows may come in any order. So it is read
+once, into a temporary database on disk, which also finds a bad row before any work is done.
+"""
+
+import sqlite3
+import statistics
+from array import array
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorbox.annotations.dataset import UNNAMED
-from tensorbox.annotations.files import child, parse_json, read_lines, read_text
+from tensorbox.annotations.dataset import NO_SCORE, UNNAMED
+from tensorbox.annotations.files import child, text_blocks
+from tensorbox.annotations.formats import mot, tensorbox_json
 from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.rows import read_rows
-from tensorbox.annotations.values import (
-    corners,
-    corners_of_xywh,
-    flag,
-    is_number,
-    number,
-    stated_size,
-    text_of,
-    whole_number,
-)
-from tensorbox.inference.detections import Detections
+from tensorbox.annotations.values import as_object, flag, number, stated_size, whole_number
+from tensorbox.console import warn
+from tensorbox.counting.box_file import Facts
+from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size
 from tensorbox.media.video import natural_order
 
 MAX_FRAMES = 10_000_000  # of a MOT file, whose frames without boxes are counted through too
 
-_CORNERS = ("x1", "y1", "x2", "y2")
+_Row = tuple[int, int, float | None, bool, str | None, bytes]
+_NOTHING = np.zeros((0, 6))
 
 
 class SavedFrame(NamedTuple):
+    number: int  # in its part, from 0
     rows: np.ndarray  # [n, 6] x1, y1, x2, y2, score, label
     time: float | None = None
     after_gap: bool = False
     image_name: str | None = None  # where the frames are image files
 
 
-@dataclass
+@dataclass(eq=False)
+class Part:
+    """What a file says about the boxes of one video, folder of frames or stream."""
+
+    key: int
+    name: str | None  # as the file gives it. A MOT file gives none
+    first: int = 0  # the first and the last frame's numbers
+    last: int = 0
+    last_time: float | None = None
+    size: Size | None = None
+    rate: float | None = None
+    facts: Facts | None = None
+    is_finished: bool = False  # whether `count` marked its last frame
+    images: dict[str, int] = field(default_factory=dict)  # each image file's row in the database
+
+
 class Saved:
-    """The boxes of one video, and what their file says about it."""
+    """The boxes of a file, which `path` may name by its results folder or its sequence."""
 
-    file: Path
-    frames: dict[int, SavedFrame] = field(default_factory=dict)  # by their numbers from 0
-    classes: list[str] = field(default_factory=list)
-    length: int | None = None  # where frames without boxes are left out: how many there are
-    source: str | None = None  # the video, folder or stream, as the file names it
-    size: Size | None = None
-    rate: float | None = None
-    threshold: float | None = None
+    def __init__(self, path: Path) -> None:
+        found = path.is_dir() and (child(path, "predictions.json") or child(path, "det", "det.txt"))
+        self.file = found or path
+        if not self.file.is_file():
+            raise Unreadable(path, "no such file. Give a predictions.json or a MOT det/det.txt.")
+        self.parts: list[Part] = []
+        self.threshold: float | None = None
+        self.thresholds: dict[str, float] = {}  # of the classes that have their own
+        self.is_torn = False
+        self._labels: dict[str, int] = {}
+        self._database = sqlite3.connect("")
+        try:
+            self._load()
+        except sqlite3.Error as error:
+            self.close()
+            cure = "Make room in the folder for temporary files."
+            raise TensorBoxError(f"{self.file} cannot be sorted ({error}). {cure}") from None
+        except BaseException:
+            self.close()
+            raise
+        self.classes = tuple(self._labels) or (UNNAMED,)
 
-    def __iter__(self) -> Iterator[tuple[int, SavedFrame]]:
-        nothing = SavedFrame(np.zeros((0, 6)))
-        for place in sorted(self.frames) if self.length is None else range(self.length):
-            yield place, self.frames.get(place, nothing)
+    def close(self) -> None:
+        self._database.close()
 
-    def detections(self, frame: SavedFrame) -> Detections:
-        boxes, scores, labels = frame.rows[:, :4], frame.rows[:, 4], frame.rows[:, 5]
-        return Detections(boxes, scores, labels.astype(np.int32), tuple(self.classes))
+    def frames(self, part: Part) -> Iterator[SavedFrame]:
+        """In order. A MOT file leaves out the frames without boxes, and they are put back."""
+        query = "SELECT * FROM frames WHERE part = ? ORDER BY number"
+        due = 0
+        for place, group in groupby(self._database.execute(query, [part.key]), itemgetter(1)):
+            rows = list(group)
+            if part.name is None:
+                place -= part.first
+                yield from (SavedFrame(each, _NOTHING) for each in range(due, place))
+            boxes = np.frombuffer(b"".join(row[5] for row in rows)).reshape(-1, 6)
+            yield SavedFrame(place, boxes, *rows[0][2:5])
+            due = place + 1
+        yield from (SavedFrame(each, _NOTHING) for each in range(due, part.last + 1))
 
+    def number_images(self, part: Part, names: Sequence[str]) -> None:
+        """Number the image files of a part by their places in `names`."""
+        pairs = [(place, part.images[n]) for place, n in enumerate(names) if n in part.images]
+        self._database.executemany("UPDATE frames SET number = ? WHERE rowid = ?", pairs)
+        part.first, part.last = pairs[0][0], pairs[-1][0]
 
-class SequenceInfo(NamedTuple):
-    """What MOTChallenge's `seqinfo.ini` says."""
+    def extent(self) -> Size:
+        """How far the boxes reach, for a frame of unknown size."""
+        far = np.ones(2)
+        for (boxes,) in self._database.execute("SELECT boxes FROM frames LIMIT 50000"):
+            far = np.maximum(far, np.frombuffer(boxes).reshape(-1, 6)[:, 2:4].max(0, initial=1))
+        width, height = np.ceil(far.clip(max=1e6)).astype(int).tolist()
+        return width, height
 
-    rate: float | None = None
-    size: Size | None = None
-    length: int = 0
+    def _load(self) -> None:
+        start = next(filter(None, map(str.strip, text_blocks(self.file))), "")
+        is_json = start.startswith(("[", "{"))
+        database = self._database
+        database.execute("CREATE TABLE frames (part, number, time, after_gap, image, boxes)")
+        rows = self._json_rows() if is_json else self._mot_rows()
+        database.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?)", rows)
+        database.execute("CREATE INDEX in_order ON frames (part, number, time)")
+        if not self.parts:
+            raise Unreadable(self.file, "it has no frames. Give a file as predict writes it.")
+        for part in self.parts if is_json else ():
+            if part.images:
+                self.number_images(part, sorted(part.images, key=lambda n: natural_order(Path(n))))
+            self._check_times(part)
 
-
-def sequence_info(folder: Path) -> SequenceInfo:
-    """From the `seqinfo.ini` in a folder, or beside it if it is a sequence's `det` or `img1`."""
-    is_part = folder.name.lower() in ("det", "gt", "img1")
-    if not (
-        file := child(folder, "seqinfo.ini") or (is_part and child(folder.parent, "seqinfo.ini"))
-    ):
-        return SequenceInfo()
-    pairs = (line.replace(":", "=").partition("=") for _, line in read_lines(file))
-    said = {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
-    with _at(file):
-        rate = number(said["framerate"], "frameRate") if said.get("framerate") else 0
-        length = whole_number(said.get("seqlength") or 0, "seqLength")
-        if length > MAX_FRAMES:
-            raise BadValue(f"seqLength is {length:,}, and the limit is {MAX_FRAMES:,}.")
-    size = stated_size(said.get("imwidth"), said.get("imheight"))
-    return SequenceInfo(rate if rate > 0 else None, size, length)
-
-
-def read_saved(path: Path, source: Path | None = None) -> Saved:
-    """Read a file, or find it in a results folder or a sequence.
-
-    `source` is the video or folder to take, where the file has the boxes of several.
-    """
-    file = path
-    if path.is_dir():
-        file = child(path, "predictions.json") or child(path, "det", "det.txt") or path
-    if not file.is_file():
-        raise Unreadable(path, "no such file. Give a predictions.json or a MOT det/det.txt.")
-    text = read_text(file).lstrip()
-    return _read_json(file, text, source) if text.startswith(("[", "{")) else _read_mot(file)
-
-
-def _read_mot(file: Path) -> Saved:
-    rows, mark = read_rows(file)
-    by_frame = defaultdict(list)
-    for line, cells in rows:
-        cells = cells[next(place for place, cell in enumerate(cells) if cell) :]
-        if cells[0].startswith("#") or not any(map(is_number, cells[:4])):  # a title or a header
-            continue
-        with _at(f"{file}, line {line}"):
-            if len(cells) < 7:
-                raise BadValue("expected frame, id, left, top, width, height, score.")
-            frame = whole_number(cells[0], "the frame", mark)
-            whole_number(cells[1], "the id, which is the second value,", mark)
+    def _mot_rows(self) -> Iterator[_Row]:
+        info = mot.sequence_info(self.file.absolute().parent)
+        lowest, highest = 1, 0
+        for frame, group in groupby(mot.track_rows(self.file), attrgetter("frame")):
+            rows = list(group)
             if not 0 <= frame <= MAX_FRAMES:
-                raise BadValue(f"the frame is {frame:,}. It must be from 1 to {MAX_FRAMES:,}.")
-            box = corners_of_xywh(cells[2:6], "left, top, width or height", mark)
-            by_frame[frame].append([*box, number(cells[6], "the score", mark), 0])
-    info = sequence_info(file.absolute().parent)
-    if not by_frame and (rows or not info.length):
-        raise Unreadable(file, "it has no rows of frame, id, left, top, width, height, score.")
-    first = 0 if 0 in by_frame else 1
-    frames = {frame - first: SavedFrame(np.array(boxes)) for frame, boxes in by_frame.items()}
-    length = max(info.length, max(frames, default=0) + 1)
-    return Saved(file, frames, [UNNAMED], length, size=info.size, rate=info.rate)
+                problem = f"the frame is {frame:,}. It must be from 1 to {MAX_FRAMES:,}."
+                raise Unreadable(f"{self.file}, line {rows[0].line}", problem)
+            lowest, highest = min(lowest, frame), max(highest, frame)
+            values = array("d", [n for row in rows for n in (*row.corners, row.seventh, 0)])
+            yield 0, frame, None, False, None, values.tobytes()
+        if info.length > MAX_FRAMES:
+            raise Unreadable(info.file, f"seqLength is above the limit of {MAX_FRAMES:,}.")
+        if highest < lowest and (self.file.stat().st_size > 4 or not info.length):
+            raise Unreadable(self.file, "it has no rows of frame, id, left, top, width, height.")
+        last = max(highest - lowest, info.length - 1)
+        self.parts.append(Part(0, None, lowest, last, size=info.size, rate=info.rate))
 
+    def _json_rows(self) -> Iterator[_Row]:
+        parts: dict[str, Part] = {}
+        labels, place = self._labels, 0
+        try:
+            for place, (name, rects, record) in enumerate(tensorbox_json.entries(self.file), 1):
+                frame, time, image = record.get("frame"), record.get("time"), None
+                if frame is None:
+                    folder, _, image = name.replace("\\", "/").rpartition("/")
+                    name = folder or "."
+                elif not 0 <= (frame := whole_number(frame, "frame")) < 2**53:
+                    raise BadValue(f"the frame is {frame}. Frames are counted from 0.")
+                if not (part := parts.get(name)):
+                    part = parts[name] = self._new_part(name, record)
+                if image is not None:
+                    part.images[image] = place
+                part.is_finished |= "last" in record
+                values = array("d")
+                for corners, label, _, score in rects:
+                    index = labels.setdefault(label or UNNAMED, len(labels))
+                    values.extend((*corners, 1 if score is NO_SCORE else score, index))
+                time = None if time is None else number(time, "time")
+                after_gap = flag(record.get("after_gap"), "after_gap")
+                yield part.key, frame or 0, time, after_gap, image, values.tobytes()
+        except BadValue as error:
+            raise Unreadable(f"{self.file}, entry {place}", str(error)) from None
+        except EOFError:
+            self.is_torn = True
+            warn(f"{self.file} breaks off after entry {place:,}.")
 
-def _read_json(file: Path, text: str, source: Path | None) -> Saved:
-    records = parse_json(text, file)
-    if not isinstance(records, list) or not all(
-        isinstance(record, dict) and "image_path" in record for record in records
-    ):
-        raise Unreadable(file, 'expected [{"image_path", "rects"}, ...], as predict writes it.')
-    by_source = defaultdict(list)
-    for place, record in enumerate(records, start=1):
-        with _at(f"{file}, entry {place}"):
-            name = text_of(record["image_path"], "image_path")
-        is_still = record.get("frame") is None
-        by_source[Path(name).parent.as_posix() if is_still else name].append((place, name, record))
+    def _new_part(self, name: str, record: dict[str, Any]) -> Part:
+        part = Part(len(self.parts), name, facts=Facts.of(record))
+        self.parts.append(part)
+        for each in part.facts.classes if part.facts else ():
+            self._labels.setdefault(each, len(self._labels))
+        if isinstance(size := record.get("frame_size"), list) and len(size) == 2:
+            part.size = stated_size(*size)
+        if self.threshold is None and record.get("threshold") is not None:
+            self.threshold = number(record["threshold"], "threshold")
+            own = as_object(record.get("thresholds", {}), "thresholds")
+            self.thresholds = {each: number(score, "a threshold") for each, score in own.items()}
+        return part
 
-    chosen = _chosen_source(file, list(by_source), source)
-    saved = Saved(file, source=chosen)
-    entries = sorted(by_source[chosen], key=lambda entry: natural_order(Path(entry[1])))
-    for order, (place, name, record) in enumerate(entries):
-        with _at(f"{file}, entry {place}"):
-            is_still = record.get("frame") is None
-            frame = order if is_still else whole_number(record["frame"], "frame")
-            if frame < 0 or frame in saved.frames:
-                raise BadValue(f"frame {frame} is negative or comes twice. Remove the entry.")
-            time = None if record.get("time") is None else number(record["time"], "time")
-            after_gap = flag(record.get("after_gap"), "after_gap")
-            rows = _rows_of(record.get("rects") or [], saved.classes)
-            image_name = Path(name).name if is_still else None
-            saved.frames[frame] = SavedFrame(rows, time, after_gap, image_name)
-            if saved.threshold is None and record.get("threshold") is not None:
-                saved.threshold = number(record["threshold"], "threshold")
-            if isinstance(size := record.get("frame_size"), list) and len(size) == 2:
-                saved.size = saved.size or stated_size(*size)
-    saved.classes = saved.classes or [UNNAMED]
-    _take_rate_from_times(saved)
-    return saved
-
-
-def _rows_of(rects: Any, classes: list[str]) -> np.ndarray:
-    """[n, 6] as in `SavedFrame`. New classes are added to `classes`."""
-    if not isinstance(rects, list) or not all(isinstance(rect, dict) for rect in rects):
-        raise BadValue('"rects" must be a list of {"x1", "y1", "x2", "y2", "score"}.')
-    rows = []
-    for rect in rects:
-        if (name := text_of(rect.get("label"), "label") or UNNAMED) not in classes:
-            classes.append(name)
-        score = 1.0 if rect.get("score") is None else number(rect["score"], "score")
-        rows.append([*corners(list(map(rect.get, _CORNERS)), _CORNERS), score, classes.index(name)])
-    return np.reshape(rows, (-1, 6))
-
-
-def _chosen_source(file: Path, names: list[str], source: Path | None) -> str:
-    if not names:
-        raise Unreadable(file, "it has no frames. Give the results of a video.")
-    fitting = names
-    if len(names) > 1 and source:
-        fitting = [name for name in names if (file.parent / name).resolve() == source.resolve()]
-        fitting = fitting or [name for name in names if Path(name).name == source.name]
-    if len(fitting) != 1:
-        raise Unreadable(
-            file,
-            f"it has the boxes of {len(names)} videos or folders, such as {names[0]} and "
-            f"{names[1]}. Name the one to count as SOURCE.",
-        )
-    return fitting[0]
-
-
-def _take_rate_from_times(saved: Saved) -> None:
-    numbers, times = zip(*((place, frame.time) for place, frame in saved), strict=True)
-    if set(times) == {None}:
-        return
-    if None in times or times[0] < 0 or (np.diff(times) <= 0).any():
-        raise Unreadable(saved.file, 'each frame must have a "time", later than the one before.')
-    if len(times) > 1:
-        saved.rate = float(np.median(np.diff(numbers) / np.diff(times)))
-
-
-@contextmanager
-def _at(place: object) -> Iterator[None]:
-    try:
-        yield
-    except BadValue as error:
-        raise Unreadable(place, str(error)) from None
+    def _check_times(self, part: Part) -> None:
+        query = "SELECT number, time FROM frames WHERE part = ? ORDER BY number"
+        part.first, part.last_time = self._database.execute(query, [part.key]).fetchone()
+        part.last, rates = part.first, list[float]()
+        is_timed = part.last_time is not None
+        is_sound = (part.last_time or 0) >= 0
+        for (before, then), (frame, time) in pairwise(self._database.execute(query, [part.key])):
+            if frame == before:
+                raise Unreadable(
+                    self.file, f"frame {frame} of {part.name} comes twice. Remove one."
+                )
+            if not (is_sound := is_sound and (time is not None) == is_timed):
+                break
+            if is_timed and not (is_sound := then < time < 1e10):
+                break
+            if is_timed and len(rates) < 1000:
+                rates.append((frame - before) / (time - then))
+            part.last, part.last_time = frame, time
+        if not is_sound:
+            raise Unreadable(self.file, 'each frame must have a "time", later than the one before.')
+        part.rate = statistics.median(rates) if rates else None

@@ -103,6 +103,8 @@ def test_saved_boxes_give_the_same_tracks_without_the_model_or_the_video():
     assert count("clip.mp4", "--predictions", "out/predictions.json", *DOOR) == 0
     assert Path("out/predictions.json").read_bytes() == boxes
     assert len(list(VideoFile(Path("out/tracks.mp4")))) == 58
+    assert count("--predictions", "out", *DOOR) == 0
+    assert not {"tracks.mp4", "grid.jpg"} & {path.name for path in Path("out").iterdir()}
 
     Path("clip.mp4").unlink()
     script = "import sys, tensorbox.cli as c; sys.exit(c.main() or 'tensorflow' in sys.modules)"
@@ -111,7 +113,7 @@ def test_saved_boxes_give_the_same_tracks_without_the_model_or_the_video():
         [sys.executable, "-c", script, *words, *DOOR], check=True, cwd=Path(__file__).parents[2]
     )
     assert table(out="again") == table() and len(table()) == 3
-    assert np.loadtxt("again/tracks.txt", delimiter=",") == pytest.approx(tracks, abs=0.02)
+    assert np.loadtxt("again/tracks.txt", delimiter=",") == pytest.approx(tracks, abs=1e-9)
 
 
 @pytest.mark.parametrize("is_of_release_1", [False, True])
@@ -183,18 +185,31 @@ def test_a_mot_file_may_be_saved_in_other_ways(change):
         ("file --weights W", "Some text", "cannot read the video"),
         ("seq --weights W", "", "holds no images"),
         ("--weights W", "", "Name the SOURCE"),
+        ("clip.mp4", "", "Give a model"),
+        ("clip.mp4 gone.mp4 --weights W", "", "no such video"),
+        ("clip.mp4 --weights W --start 07:00", "", "--start is '07:00'"),
+        ("clip.mp4 --weights W --every 15", "", "with its unit"),
+        ("clip.mp4 --weights W --every 15min", "", "Give --regions"),
+        ("clip.mp4 --weights W --regions file", "[1]", "no lists"),
+        ("--predictions seq --classes objects", "", "Did you mean 'object'"),
+        ("--predictions seq --line a=9,0,9,9 --truth seq/det/det.txt", "", "not det.txt"),
+        ("--predictions file", '[{"image_path": "a", "rects": []}, {"a" 1}]', "entry 2: malf"),
         ("--predictions seq --tile", "", "need a model"),
         ("--predictions gone.json", "", "no such file"),
         ("--predictions file", "[]", "no frames"),
-        ("--predictions file", '[{"image_id": 1}]', "as predict writes it"),
+        ("--predictions file", '[{"image_id": 1}]', "entry 1: expected"),
         ("--predictions file", '[{"image_path": "a", "rects": [{"x1": 1}]}]', "entry 1: y1 is"),
-        ("--predictions file", '[{"image_path": "a", "frame": 0, "time": -1}]', '"time"'),
+        (
+            "--predictions file",
+            '[{"image_path": "a", "rects": [], "frame": 0, "time": -1}]',
+            '"time"',
+        ),
         ("--predictions file --fps 9", "1,-1,2,3,4,5,.9\n2,-1,2,3,x,5,.9", "line 2"),
-        ("--predictions file --fps 9", "0 0.5 0.5 0.1 0.1", "expected frame, id"),
+        ("--predictions file --fps 9", "0 0.5 0.5 0.1 0.1", "expected frame, track"),
         ("--predictions file --fps 9", "1e9,-1,2,3,4,5,.9", "from 1 to 10,000,000"),
         (
             "clip.mp4 --predictions file",
-            '[{"image_path": "a", "frame": 0, "frame_size": [640, 480]}]',
+            '[{"image_path": "clip.mp4", "rects": [], "frame": 0, "frame_size": [640, 480]}]',
             "boxes of 640x480 frames",
         ),
     ],
@@ -262,7 +277,13 @@ def test_the_report_opens_offline_and_its_video_plays():
         assert page.evaluate("document.querySelector('video').duration") == pytest.approx(5.8)
         assert page.evaluate("[...document.images].map(i => i.naturalWidth)") == [200, 200]
         assert page.inner_text(".tiles > div").split("\n")[:2] == [name, "1 forward 1 backward"]
-        assert page.locator("polyline").count() == 4
+        assert page.locator("rect.forward, rect.backward").count() == 2
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        page.evaluate("document.querySelector('video').play = async () => {}")
+        page.click("#check a")
+        moment = page.evaluate("document.querySelector('video').currentTime")
+        assert moment == pytest.approx(float(table()[1][0]) - 1.5, abs=0.3)
 
 
 def idf1(truth, tracks):

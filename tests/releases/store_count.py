@@ -1,20 +1,22 @@
 """Store the files of a small count, for later releases to count again from its saved boxes.
 
-    python tests/releases/store_count.py
+    python tests/releases/store_count.py count_RELEASE
 
-These files carry no format version, so the folder is named after the release. Run it once, when
+The boxes carry no format version, so the folder is named after the release. Run it once, when
 `count` saves something new that it reads back. The folders of earlier releases never change.
 """
 
 import shutil
+import sys
 import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
 
 import numpy as np
 
-from tensorbox import __version__
 from tensorbox.cli import main
+from tensorbox.counting.region_file import write_regions
+from tensorbox.counting.regions import Regions
 from tensorbox.media.video import VideoWriter
 
 HERE = Path(__file__).absolute().parent
@@ -30,14 +32,16 @@ def scene(number):
 
 
 if __name__ == "__main__":
-    out = HERE / f"count_{__version__.partition('.')[0]}"
+    out = HERE / sys.argv[1]
     out.mkdir()
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        with closing(VideoWriter(Path("clip.mp4"), 10)) as writer:
-            for number in range(21):
-                writer.write(scene(number), number / 10)
+        for second, numbers in enumerate([range(10), range(10, 21)]):
+            with closing(VideoWriter(Path(f"card/20260504_07000{second}.mp4"), 10)) as writer:
+                for number in numbers:
+                    writer.write(scene(number), number / 10 - second)
         weights = shutil.copy(HERE / "format_2/model.onnx", ".")
-        words = ["clip.mp4", "--weights", weights, "--min_conf", "0.3", "--out", "counts"]
+        words = ["card", "--weights", weights, "--min_conf", "0.3", "--out", "counts"]
         assert main(["count", *words, *REGIONS]) == 0
+        write_regions(out / "regions.json", Regions.parse(REGIONS[1:2], REGIONS[3:]), (64, 64))
         for name in ("predictions.json", "summary.json", "events.csv"):
             (out / name).write_text(Path("counts", name).read_text().replace(scratch, "/elsewhere"))

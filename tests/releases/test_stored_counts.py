@@ -10,14 +10,15 @@ from tensorbox.cli import main
 from tests.releases.store_count import REGIONS
 
 
-@pytest.fixture(params=["count_2"])
+@pytest.fixture(params=["count_2", "count_3"])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "counts")
 
 
 def count_again(folder):
     boxes = folder / "predictions.json"
-    assert main(["count", "--predictions", str(boxes), "--out", str(folder), *REGIONS]) == 0
+    regions = ["--regions", str(file)] if (file := folder / "regions.json").exists() else REGIONS
+    assert main(["count", "--predictions", str(boxes), "--out", str(folder), *regions]) == 0
     return json.loads((folder / "summary.json").read_text())
 
 
@@ -28,6 +29,7 @@ def test_its_boxes_give_the_same_totals(stored):
         "blue": {"forward": 0, "backward": 1},
     }
     assert now["zones"]["pen"]["entries"] == 1
+    assert (now["started"], now["complete"]) == (then["started"], True)
     for key in ("frames", "seconds", "frame_size", "threshold", "tracks"):
         assert now[key] == pytest.approx(then[key]), key
 

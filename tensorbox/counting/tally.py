@@ -1,0 +1,219 @@
+"""Reads a hand tally: a table with a row for each interval, as a person types it.
+
+A count's meaning is the words that lead to it: those in its row's columns for the line, the
+direction and the class, and that of its own column unless that is just called "count".
+"""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import permutations, product
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorbox.annotations.files import read_text
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.values import is_number, whole_number
+from tensorbox.console import warn
+from tensorbox.counting.counter import Event
+from tensorbox.counting.intervals import event_names
+from tensorbox.counting.recording import Recording
+from tensorbox.counting.regions import DIRECTIONS, Regions
+from tensorbox.counting.tally_times import Typed, intervals_of
+
+_ROLES = {
+    "start": r"(interval|period|time)?(start(ing)?|from|begin)(time)?|(date)?time(stamp)?"
+    r"|(time)?(interval|period|slot)|hour|minutes?|seconds",
+    "end": r"(interval|period|time)?(end(ing)?|to|until|stop|finish)(time)?",
+    "date": r"date|day",
+    "name": r"name|(line|zone)(name)?|region|location|site|door|gate|entrance",
+    "event": r"event|dir(ection)?|way",
+    "label": r"class|type|label|category|vehicle(type|class)?",
+    "count": r"(hand|manual|true)?(count|tally)|true|truth|actual|manual|total|number|n|people",
+    "": r"secondsobserved|notes?|comments?|remarks?|weather|observer|no|",
+}
+_FILLERS = r"\b(counts?|tally|total|number|no|of|people|persons|line|zone|going)\b"
+_ALSO = {"enter": ("entered", "entries", "in"), "leave": ("left", "exits", "out")}
+_TOTAL = r"(?i)(sub|grand )?\W*(totals?|sum|average|mean)\b.*"
+
+_Row = tuple[int, list[str]]
+
+
+class Series(NamedTuple):
+    """What is counted: at a line or zone, one kind of event or both directions, and some class."""
+
+    name: str
+    kind: str | None
+    label: str | None = None
+
+    def has(self, event: Event) -> bool:
+        kinds = (self.kind,) if self.kind else DIRECTIONS
+        is_of_class = self.label in (None, event.class_name)
+        return event.name == self.name and event.kind in kinds and is_of_class
+
+
+class Tallied(NamedTuple):
+    start: float  # in seconds since the start of the recording
+    end: float
+    series: Series
+    count: int
+
+
+def read_tally(
+    file: Path, recording: Recording, regions: Regions, classes: Sequence[str], every: float | None
+) -> list[Tallied] | None:
+    """None if the file has no header with a column of times."""
+    if not (table := _table(file)):
+        return None
+    above, header, rows = table
+    meanings = _Meanings(regions, classes)
+    roles, counts = _columns(file, above, header, rows, meanings)
+
+    typed, found, before = [], [], dict[str, str]()
+    for line, cells in rows:
+        cells = cells + [""] * len(header)
+        said = {role: cells[column] for role, column in roles.items()}
+        marks = [cell for column, cell in enumerate(cells) if cell and column not in counts]
+        if not any(cells[column] for column in counts) or cells[: len(header)] == header:
+            continue
+        if any(re.fullmatch(_TOTAL, cell) for cell in [*marks[:1], *said.values()]):
+            continue
+        if not marks:  # sums under the columns
+            continue
+        # Where cells were merged, or their text not repeated, the row above tells.
+        inherited = ("date", "name") if said["start"] else ("date", "name", "start", "end")
+        said = before = said | {k: before[k] for k in inherited if k in before and not said[k]}
+        words = [said.get(role, "") for role in ("name", "event", "label")]
+        for column, title in counts.items():
+            try:
+                if cells[column]:
+                    series = meanings.one([*words, title])
+                    if (number := whole_number(cells[column], "the count", "?")) < 0:
+                        raise BadValue(f"the count is {number}. It cannot be negative.")
+                    found.append((series, number))
+                    typed.append(Typed(line, said.get("date", ""), said["start"], said.get("end")))
+            except BadValue as error:
+                raise Unreadable(f"{file}, line {line}", str(error)) from None
+    if not found:
+        raise Unreadable(file, "it has no counts. Type each beside its interval.")
+
+    unit = 60 if re.search(r"(?i)\bmin(ute)?s?\b|_min", header[roles["start"]]) else 1
+    tally: dict[object, Tallied] = {}
+    spans = intervals_of(file, typed, recording, every, unit)
+    for row, span, (series, number) in zip(typed, spans, found, strict=True):
+        if (span, series) in tally:
+            problem = "it tallies again what is above. Add the two up, or say how they differ."
+            raise Unreadable(f"{file}, line {row.line}", problem)
+        tally[span, series] = Tallied(*span, series, number)
+    return list(tally.values())
+
+
+class _Meanings:
+    """Finds a series by any of its words, in any order, letter case and punctuation."""
+
+    def __init__(self, regions: Regions, classes: Sequence[str]) -> None:
+        self._words, self._series = event_names(regions), defaultdict[str, set[Series]](set)
+        kinds: list[tuple[str, str | None, str]] = []
+        for (name, kind), word in self._words.items():
+            own = {each for (other, _), each in self._words.items() if other == name}
+            spare = {kind, *_ALSO.get(kind, ())} - own
+            kinds += [(name, kind, each) for each in (word, *spare)]
+        kinds += [(line.name, None, word) for line in regions.lines for word in ("", "both")]
+        kinds += [(zone.name, "enter", "") for zone in regions.zones]
+        labels: list[tuple[str | None, str]] = [(None, ""), (None, "all")]
+        labels += [(each, each + end) for each in classes for end in ("", "s", "es")]
+        for (name, kind, word), (label, text) in product(kinds, labels):
+            series = Series(name, kind, label if classes[1:] else None)
+            is_line = kind not in _ALSO
+            for place in (name, "") if is_line or not regions.lines else (name,):
+                for words in permutations((place, word, text)):
+                    self._series[_folded("".join(words))].add(series)
+
+    def of(self, words: Sequence[str]) -> set[Series]:
+        text = re.sub(r"[\W_]+", " ", " ".join(words).casefold())
+        plain = re.sub(_FILLERS, "", text)
+        return self._series.get(_folded(text)) or self._series.get(_folded(plain), set())
+
+    def one(self, words: Sequence[str]) -> Series:
+        if len(found := self.of(words)) == 1:
+            return next(iter(found))
+        given = " ".join(filter(None, words))
+        if found:
+            one, other = sorted(f"{each.name} {each.kind or ''}".strip() for each in found)[:2]
+            raise BadValue(f"'{given or 'the count'}' may mean {one} or {other}. Name the line.")
+        raise BadValue(f"'{given}' is nothing that is counted. {self.choices()}")
+
+    def choices(self) -> str:
+        known = ", ".join(f"{name} {word}" for (name, _), word in list(self._words.items())[:12])
+        return f"There are: {known}. --line NAME=x1,y1,x2,y2:in,out names a line's directions."
+
+
+def _table(file: Path) -> tuple[list[str], list[str], list[_Row]] | None:
+    """The row above the header, the header, and the rows below it."""
+    lines = read_text(file).split("\n")
+    for delimiter in ",;\t|":
+        rows = _rows(lines, delimiter, file)
+        above: list[str] = []
+        for _, (_, cells) in zip(range(30), rows, strict=False):
+            has_numbers = any(re.match(r"\d", cell) and not cell[-1].isalpha() for cell in cells)
+            if sum(map(bool, cells)) > 1 and "start" in map(_role, cells) and not has_numbers:
+                return above, cells, list(rows)
+            above = cells
+    return None
+
+
+def _rows(lines: list[str], delimiter: str, file: Path) -> Iterator[_Row]:
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]) and stripped[0][:2] != "# ":
+                yield reader.line_num, stripped
+    except csv.Error as error:
+        raise Unreadable(file, f"it is no table ({error}). Save it as CSV.") from None
+
+
+def _columns(
+    file: Path, above: list[str], header: list[str], rows: list[_Row], meanings: _Meanings
+) -> tuple[dict[str, int], dict[int, str]]:
+    """The column of each role, and the columns of counts with the words that they add."""
+    roles: dict[str, int] = {}
+    unknown: list[int] = []
+    titles, group = {}, ""
+    for column, title in enumerate(header):
+        over = above[column] if column < len(above) else ""
+        group = (over if meanings.of([over]) else "") if over else group  # it may span columns
+        role = _role(title)
+        is_series = _folded(re.sub(_FILLERS, "", title.casefold())) and meanings.of([group, title])
+        cells = [row[column] for _, row in rows if row[column:] and row[column]]
+        if (
+            is_series
+            and role not in ("start", "end")
+            and not (cells and role and cells[0][0].isalpha())
+        ):
+            titles[column] = f"{group} {title}"
+        elif role in ("start", "end") and role in roles:
+            raise Unreadable(file, f"'{header[roles[role]]}' and '{title}' both give the {role}.")
+        elif role:
+            roles.setdefault(role, column)
+        elif role is None and any(map(is_number, cells)):
+            unknown.append(column)
+    total = roles.pop("count", None)
+    counts = titles or ({} if total is None else {total: ""})
+    if unknown and not titles:
+        problem = f"its column '{header[unknown[0]]}' is nothing that is counted."
+        raise Unreadable(file, f"{problem} {meanings.choices()}")
+    if not counts:
+        raise Unreadable(file, "it has no column of counts. Head one 'count', or with a direction.")
+    for column in unknown:
+        warn(f"{file}: passed over the column '{header[column]}'. {meanings.choices()}")
+    return roles, counts
+
+
+def _role(title: str) -> str | None:
+    word = _folded(re.sub(r"(?i)[(\[].*|[ _](s|secs?|min(ute)?s?)$", "", title))
+    return next((role for role, words in _ROLES.items() if re.fullmatch(words, word)), None)
+
+
+def _folded(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.casefold())

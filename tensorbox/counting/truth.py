@@ -1,0 +1,199 @@
+"""How far a count is from the truth: from true tracks, or from a hand tally of some intervals."""
+
+from abc import ABC, abstractmethod
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorbox.annotations.files import child, read_lines
+from tensorbox.annotations.formats import mot
+from tensorbox.annotations.problems import Unreadable
+from tensorbox.console import count
+from tensorbox.counting.counter import Counter, Event
+from tensorbox.counting.footage import Footage
+from tensorbox.counting.intervals import event_names, seconds_observed
+from tensorbox.counting.regions import Regions
+from tensorbox.counting.tally import Series, Tallied, read_tally
+from tensorbox.counting.tracking import Tracks
+from tensorbox.errors import TensorBoxError
+
+Stretches = Sequence[tuple[float, float]]
+
+_MARGIN = 2.0  # seconds around true tracks in which a count is still compared with them
+
+
+class Truth(ABC):
+    """Follows a count frame by frame, and compares at any time."""
+
+    def __init__(self, file: Path, footage: Footage, regions: Regions) -> None:
+        self._file, self._clock, self._words = file, footage.recording.clock, event_names(regions)
+
+    @abstractmethod
+    def add(self, number: int, time: float, events: Sequence[Event]) -> None:
+        """Take what was counted in the next frame."""
+
+    @abstractmethod
+    def summary(self, observed: Stretches) -> dict[str, Any]:
+        """`totals` has the signed error of each line and direction: counted less true."""
+
+    def _row(self, series: Series, counted: int, true: int) -> dict[str, Any]:
+        word = self._words[series.name, series.kind] if series.kind else None
+        names = {"name": series.name, "event": word, "class": series.label}
+        return names | {"counted": counted, "true": true, "error": counted - true}
+
+
+def read_truth(
+    file: Path,
+    footage: Footage,
+    regions: Regions,
+    classes: Sequence[str] | None,
+    at_foot: bool,
+    every: float | None,
+) -> Truth:
+    file = (file.is_dir() and child(file, "gt", "gt.txt")) or file
+    if not file.is_file():
+        raise Unreadable(file, "no such file. Give a MOT gt/gt.txt, or a hand tally as CSV.")
+    if not regions.all:
+        raise TensorBoxError("--truth compares the counts at lines and zones. Give at least one.")
+    if footage.recording.first.is_live:
+        raise TensorBoxError(
+            "--truth needs a recording. Count a live source's saved boxes instead."
+        )
+    tally = read_tally(file, footage.recording, regions, classes or footage.classes, every)
+    if tally is not None:
+        return HandTally(file, footage, regions, tally)
+    return TrueTracks(file, footage, regions, classes, at_foot)
+
+
+class HandTally(Truth):
+    def __init__(self, file: Path, footage: Footage, regions: Regions, rows: list[Tallied]) -> None:
+        super().__init__(file, footage, regions)
+        self._rows, self._counted = rows, [0] * len(rows)
+        self._starts, self._ends = np.array([(row.start, row.end) for row in rows]).T
+
+    def add(self, number: int, time: float, events: Sequence[Event]) -> None:
+        for event in events:
+            for place in np.flatnonzero((self._starts <= time + 1e-6) & (time + 1e-6 < self._ends)):
+                self._counted[place] += self._rows[place].series.has(event)
+
+    def summary(self, observed: Stretches) -> dict[str, Any]:
+        intervals, partial = [], set()
+        sums: dict[Series, np.ndarray] = defaultdict(lambda: np.zeros(3, int))
+        for row, counted in zip(self._rows, self._counted, strict=True):
+            seconds = round(float(seconds_observed([row.start, row.end], observed)[0]), 3)
+            when = {"start": self._clock.exact(row.start), "end": self._clock.exact(row.end)}
+            when["label"] = f"{self._clock.brief(row.start)} to {self._clock.brief(row.end)}"
+            intervals.append(
+                when | {"seconds_observed": seconds} | self._row(row.series, counted, row.count)
+            )
+            sums[row.series] += counted, row.count, abs(counted - row.count)
+            if seconds < 0.98 * (row.end - row.start):
+                partial.add(when["label"])
+        totals = [
+            self._row(series, int(counted), int(true)) | {"absolute_error": int(wrong)}
+            for series, (counted, true, wrong) in sums.items()
+        ]
+        warnings = [
+            f"Not all of {count(len(partial), 'tallied interval')} was observed, as of "
+            f"{min(partial)}. What was tallied in the missing time counts as an error."
+            for _ in range(bool(partial))
+        ]
+        spans = {(row.start, row.end) for row in self._rows}
+        about = {"file": str(self._file), "covers": f"a tally of {count(len(spans), 'interval')}"}
+        return about | {"totals": totals, "intervals": intervals, "warnings": warnings}
+
+
+class TrueTracks(Truth):
+    """They are counted by the same rules, over the frames that they were labelled for."""
+
+    def __init__(
+        self,
+        file: Path,
+        footage: Footage,
+        regions: Regions,
+        classes: Sequence[str] | None,
+        at_foot: bool,
+    ) -> None:
+        super().__init__(file, footage, regions)
+        size = mot.sequence_info(file.absolute().parent).size
+        if size and footage.size and size != footage.size:
+            raise TensorBoxError(
+                f"{file} is of {size[0]}x{size[1]} frames, but the recording's are "
+                f"{footage.size[0]}x{footage.size[1]}. Give the true tracks of this recording."
+            )
+        self._rows = _true_boxes(file, classes)
+        self._counter = Counter(regions, ["true"], footage.size, at_foot)
+        self._counted, self._true = Tally[tuple[str, str]](), Tally[tuple[str, str]]()
+        self._margin = _MARGIN * footage.recording.first.rate
+        self._frames = self._rows[:, 0].copy()
+        self._compared: list[int] = []  # the first and the last frame
+        self._latest = -1
+
+    def add(self, number: int, time: float, events: Sequence[Event]) -> None:
+        self._latest = number
+        if self._frames[0] - self._margin <= number <= self._frames[-1] + self._margin:
+            self._compared[1:] = [number] if self._compared else [number, number]
+            rows = self._rows[slice(*np.searchsorted(self._frames, [number, number + 1]))]
+            ids, ones = rows[:, 1].astype(int), np.ones(len(rows))
+            tracks = Tracks(number, time, ids, rows[:, 2:], ones, np.zeros(len(rows), int))
+            self._true.update((event.name, event.kind) for event in self._counter.update(tracks))
+            self._counted.update((event.name, event.kind) for event in events)
+
+    def summary(self, observed: Stretches) -> dict[str, Any]:
+        totals = [
+            self._row(Series(*key), self._counted[key], self._true[key])
+            for key in self._words
+            if key[1] != "leave"
+        ]
+        first, last = (number + 1 for number in self._compared or [-1, -1])
+        warnings = [
+            f"{self._file} goes on to frame {self._frames[-1] + 1:,.0f}, but {self._latest + 1:,} "
+            "were counted. Check that these are the true tracks of this recording."
+            for _ in range(int(self._frames[-1] > self._latest + 2))
+        ]
+        about = {"file": str(self._file), "covers": f"true tracks in frames {first:,} to {last:,}"}
+        return about | {"totals": totals, "intervals": [], "warnings": warnings}
+
+
+def describe(truth: dict[str, Any]) -> Iterator[str]:
+    """The lines to print for a `Truth.summary`."""
+    yield f"Against {truth['file']}, {truth['covers']}:"
+    for row in truth["totals"]:
+        name = " ".join(filter(None, (row["name"], row["event"], row["class"])))
+        share = f" ({row['error'] / row['true']:+.0%})" if row["true"] and row["error"] else ""
+        error = f"error {row['error']:+,}{share}" if row["error"] else "no error"
+        yield f"  {name}: {row['counted']:,} counted, {row['true']:,} true, {error}"
+
+
+def _true_boxes(file: Path, classes: Sequence[str] | None) -> np.ndarray:
+    """[n, 6] frame from 0, id, x1, y1, x2, y2, in order. A track's skipped frames are filled."""
+    listing = child(file.parent, "labels.txt")
+    names = [name.casefold() for _, name in read_lines(listing)] if listing and classes else []
+    wanted = {n for n, name in enumerate(names, 1) if name in map(str.casefold, classes or ())}
+    tracks, lowest = defaultdict[int, dict[int, Sequence[float]]](dict), 1
+    for row in mot.track_rows(file):
+        lowest = min(lowest, row.frame)
+        if row.seventh == 0 or (wanted and row.eighth not in wanted):
+            continue
+        if row.track < 0 or row.frame in tracks[row.track] or not 0 <= row.frame <= 10**7:
+            problem = "a true track has an id from 0 up, once in a frame. Give gt.txt, not det.txt."
+            raise Unreadable(f"{file}, line {row.line}", problem)
+        tracks[row.track][row.frame] = row.corners
+    if not tracks:
+        raise Unreadable(
+            file,
+            "it has neither true tracks (frame, id, left, top, width, height) nor the header of a "
+            "hand tally, such as start,end,name,event,count. Save a spreadsheet as CSV.",
+        )
+    parts = []
+    for track, boxes in tracks.items():
+        known = sorted(boxes)
+        frames = np.arange(known[0], known[-1] + 1)
+        corners = [np.interp(frames, known, each) for each in np.array([boxes[n] for n in known]).T]
+        parts.append(np.column_stack([frames - lowest, np.full(len(frames), track), *corners]))
+    rows = np.concatenate(parts)
+    return rows[np.lexsort((rows[:, 1], rows[:, 0]))]
