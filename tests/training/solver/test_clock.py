@@ -4,7 +4,7 @@ from tensorbox.hypes.sections import Solver
 from tensorbox.runs.state import Position, State
 from tensorbox.training.solver import clock
 
-OPEN = Solver(max_iter=None, least_steps=1000, least_minutes=5)
+OPEN = Solver(least_steps=1000, least_minutes=5)
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_forecast_expects_the_wait_for_images_only_until_all_are_cached(now):
 def test_a_resumed_time_budget_spreads_the_rest_of_the_schedule_over_the_time_left(now):
     now[0] = 1010  # the command started at 1000, and 200 s had been used before
     state = State(seconds=200, progress=0.6)
-    timer = clock.Clock(Solver(max_iter=None, max_minutes=5), state, images=1, started=1000)
+    timer = clock.Clock(Solver(max_minutes=5), state, images=1, started=1000)
     assert (timer.seconds, timer.progress) == (210, 0.6)
     now[0] = 1050
     assert 0.75 < timer.progress < 0.8
@@ -90,4 +90,4 @@ def test_a_resumed_time_budget_spreads_the_rest_of_the_schedule_over_the_time_le
 
 def test_a_length_in_epochs():
     state = State(step=10, samples=150)
-    assert clock.Clock(Solver(max_iter=None, max_epochs=4), state, 50, started=0).progress == 0.75
+    assert clock.Clock(Solver(max_epochs=4), state, 50, started=0).progress == 0.75

@@ -15,9 +15,14 @@ from tensorbox.training.solver.schedules import learning_rate
 from tensorbox.training.step import Learner
 
 
+def classic(**keys):
+    """The original's solver, which has no decay or warm-up, with some keys changed."""
+    return load_hypes({"recipe": "classic"}).solver.model_copy(update=keys)
+
+
 def descend(start, gradients, rate, **keys):
     variable = tf.Variable(start, dtype=tf.float32)
-    optimizer, path = Optimizer(Solver(**keys), {"w": variable}), []
+    optimizer, path = Optimizer(classic(**keys), {"w": variable}), []
     for step, gradient in enumerate(gradients):
         gradient = tf.constant(gradient, tf.float32)
         optimizer.apply({"w": gradient}, tf.constant(rate), tf.constant(step))
@@ -39,7 +44,7 @@ def test_the_optimizers_take_the_originals_steps(recorded, opt):
 
 def test_halving_is_the_originals(recorded):
     for step, rate in recorded["schedule"]["by_step"]:
-        assert learning_rate(Solver(), step, step / 1e7) == pytest.approx(rate)
+        assert learning_rate(classic(), step, step / 1e7) == pytest.approx(rate)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,7 @@ def test_larc_moves_weights_that_start_at_zero_and_decay_spares_biases():
     ],
 )
 def test_each_schedule_falls_from_the_rate_to_the_final_share(schedule, at_a_quarter):
-    solver = Solver(schedule=schedule, learning_rate=1, decay_points=[0.2, 0.6], decay_power=2)
+    solver = classic(schedule=schedule, learning_rate=1, decay_points=[0.2, 0.6], decay_power=2)
     rates = [learning_rate(solver, step, step / 100) for step in range(101)]
     assert [rates[0], rates[25], rates[100]] == pytest.approx([1, at_a_quarter, 0.01], rel=1e-3)
     assert rates == sorted(rates, reverse=True)
