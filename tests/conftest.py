@@ -54,12 +54,6 @@ def shared():
     return folder
 
 
-@pytest.fixture
-def tmp_path(tmp_path_factory):
-    """Not named after the test: readers would search a neighbour with "images" in its name."""
-    return tmp_path_factory.mktemp("case")
-
-
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")
