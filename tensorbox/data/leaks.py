@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
+from PIL import Image
 
 from tensorbox.annotations import Annotation, Dataset, Problem
 from tensorbox.data.identity import identify
@@ -65,12 +66,12 @@ def _saved_anew(
     """Small thumbnails find the nearest test images, and larger ones decide."""
     if not (train and test):
         return
+    blurred = partial(thumbnail, how=Image.Resampling.BILINEAR)  # the same at any size of image
     with ThreadPoolExecutor(4) as pool:
         ours, theirs = (
-            np.array([small.ravel() for small in pool.map(thumbnail, each)])
-            for each in (train, test)
+            np.array([small.ravel() for small in pool.map(blurred, each)]) for each in (train, test)
         )
-    fine, lengths = lru_cache(maxsize=1024)(thumbnail), (theirs**2).sum(axis=1)
+    fine, lengths = lru_cache(maxsize=1024)(blurred), (theirs**2).sum(axis=1)
     for image, small in zip(train, ours, strict=True):
         for index in np.argsort(lengths - 2 * theirs @ small)[:_CANDIDATES]:
             change = np.abs(theirs[index] - small).mean()

@@ -196,17 +196,19 @@ def affordable(images: Sequence[Annotation], ids: Sequence[ImageId]) -> Iterable
         yield index
 
 
-def thumbnail(image: Annotation, side: int = _SIDE) -> np.ndarray:
+def thumbnail(
+    image: Annotation, side: int = _SIDE, how: Image.Resampling = Image.Resampling.BOX
+) -> np.ndarray:
     """The image in grey, [side, side]. An unreadable one is blank, and so is like no other."""
-    picture = Image.new("L", (side, side))
+    picture = Image.new("F", (side, side))
     try:
         with Image.open(image.path, formats=["JPEG"]) as jpeg:
-            jpeg.draft("L", (4 * side, 4 * side))  # decodes at a fraction of the size
-            picture = ImageOps.exif_transpose(jpeg).convert("L")
+            _, whole = jpeg.draft("L", (4 * side, 4 * side)) or (None, None)  # decodes a fraction
+            picture = ImageOps.exif_transpose(jpeg.convert("F").resize((side, side), how, whole))
     except Exception:  # any other format, or damage, which decoders report in many ways
         with suppress(TensorBoxError):
-            picture = Image.fromarray(read_image(image.path)).convert("L")
-    return np.asarray(picture.convert("F").resize((side, side), Image.Resampling.BOX))
+            picture = Image.fromarray(read_image(image.path)).convert("F").resize((side, side), how)
+    return np.asarray(picture)
 
 
 def _standardised(images: np.ndarray) -> np.ndarray:
