@@ -3,7 +3,8 @@
 import argparse
 import time
 
-from tensorbox.cli.flags import Once, add_label_format_argument
+from tensorbox.cli.flags import Once
+from tensorbox.cli.label_flags import add_label_arguments
 from tensorbox.errors import TensorBoxError
 
 
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=Once,
         help="test labels (the set's own, or a held-out share)",
     )
-    add_label_format_argument(parser)
+    add_label_arguments(parser)
     add("--logdir", metavar="DIR", default="output", help="where the run folder is made (output)")
     add("--weights", metavar="W", help="a run folder or checkpoint to start from")
     add("--resume", metavar="RUN", help="go on with this run, under its own hypes")

@@ -11,7 +11,14 @@ from tensorbox.hypes.keys import derived_keys
 from tensorbox.hypes.sections import Data
 from tensorbox.plan.layers import LAYER_KEYS
 
-_LABEL_KEYS = ("data.train_idl", "data.more_train_idl", "data.label_format")
+_LABEL_KEYS = (
+    "data.train_idl",
+    "data.more_train_idl",
+    "data.label_format",
+    "data.point_size",
+    "data.raster",
+    "data.plots",
+)
 
 
 def inherited_values(old: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,7 +34,12 @@ def inherited_values(old: Mapping[str, Any], overrides: Mapping[str, Any]) -> di
         return values
 
     values = {key: v for key, v in values.items() if key not in derived or key in LAYER_KEYS}
-    values |= {"data.truncate_data": False, "data.label_format": ""}
+    values |= {
+        "data.truncate_data": False,
+        "data.label_format": "",
+        "data.raster": "",
+        "data.plots": "",
+    }
     values |= _classes_that_fit(values, overrides)
     kept = [
         key for key in sorted(derivable & values.keys() - set(LAYER_KEYS)) if key not in overrides
