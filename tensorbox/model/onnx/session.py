@@ -1,6 +1,7 @@
 """Running an ONNX model in ONNX Runtime: on a GPU where that works, and otherwise on the CPU."""
 
 import threading
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,11 @@ class Session:
     @property
     def is_on_gpu(self) -> bool:
         return self._on_gpu is not None
+
+    @cached_property
+    def mixes_batches(self) -> bool:
+        """Whether it rounds a batch as a whole, so that an image's result depends on the others."""
+        return b"DynamicQuantizeLinear" in self._content
 
     def __call__(self, *values: np.ndarray) -> dict[str, np.ndarray]:
         """The outputs by name, for the inputs in their order."""
