@@ -2,8 +2,8 @@
 
 import csv
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -13,21 +13,21 @@ import numpy as np
 
 from tensorbox import console
 from tensorbox.annotations import Annotation, Dataset, write_dataset
-from tensorbox.annotations.files import writing
 from tensorbox.annotations.formats.csv_table import as_text
 from tensorbox.annotations.locating import relative_name
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
-from tensorbox.inference.detector import Detector, read_for
+from tensorbox.inference.detector import Detector, description_of, read_for
+from tensorbox.inference.drawings import Drawings
 from tensorbox.inference.progress import progress
-from tensorbox.inference.results import predictions_writer
+from tensorbox.inference.results import never_lost, predictions_writer
 from tensorbox.inference.sources import picture_names
 from tensorbox.inference.video import detect_each, detect_frames, frame_keys
-from tensorbox.media.drawing import RED, draw_boxes, picture_with_boxes, save_image
-from tensorbox.media.video import Frame, Source, VideoFile, VideoWriter, is_video
+from tensorbox.media.drawing import RED, draw_boxes, picture_with_boxes
+from tensorbox.media.video import Frame, Source, VideoFile, is_video
 from tensorbox.system.interrupts import uninterrupted
-from tensorbox.system.outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS
+from tensorbox.system.outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS, set_aside_live_results
 
 _LABEL_FILES = {"tensorbox": "labels.json", "coco": "labels.coco.json"}
 _LABEL_FOLDERS = {"voc": "labels_voc", "yolo": "labels_yolo"}
@@ -51,8 +51,7 @@ class _Picture(NamedTuple):
     image: np.ndarray
     done: float  # how many files are finished with it, a video counting in parts
     frame: Frame | None = None
-    rate: float = 0  # of its video
-    is_live: bool = False
+    video: Source | None = None
 
 
 _Results = Generator[tuple[_Picture, Detections], None, None]
@@ -74,8 +73,9 @@ class Job:
     _seen: Counter[str] = field(default_factory=Counter, init=False)  # images and frames
     _totals: Counter[str] = field(default_factory=Counter, init=False)  # boxes of each class
     _labelled: list[Annotation] = field(default_factory=list, init=False)
-    _video: VideoWriter | None = field(default=None, init=False)
-    _undrawable: set[Path] = field(default_factory=set, init=False)
+
+    def __post_init__(self) -> None:
+        self._drawings = Drawings(self.report)
 
     def run(self, files: Sequence[Path]) -> None:
         """Write every output for some images and videos."""
@@ -109,6 +109,7 @@ class Job:
             try:
                 if is_video(path):
                     video = VideoFile(path)
+                    video.contrast = description_of(self.detector).preprocessing.contrast
                     yield from (_picture_of(frame, video, name, done) for frame in video)
                 else:
                     yield _Picture(path, name, read_for(self.detector, path), done + 1)
@@ -117,54 +118,69 @@ class Job:
 
     def _write(self, results: _Results, files: int | None) -> None:
         """`files` is None for a live source, whose boxes are saved as they come."""
+        stop = None
         with closing(results):
             if not (first := next(results, None)):  # with no result at all, earlier ones stay
                 return
-            path, classes, stop = self.out / PREDICTIONS, self.detector.classes, None
-            with (
-                predictions_writer(path, classes, growing=files is None) as write,
-                writing(self.out / COUNTS) as counts,
-                progress("Predicting", files, self._done_so_far) as advance,
-            ):
-                table, folder = csv.writer(counts), self.out.resolve()
-                thresholds = self.detector.threshold, self.detector.thresholds
-                table.writerow(["image_path", "frame", "class", "count"])
+            set_aside_live_results(self.out)
+            with ExitStack() as stack:
+                record = self._recorder(stack, is_live=files is None)
+                stack.callback(self._drawings.close)
+                advance = stack.enter_context(progress("Predicting", files, self._done_so_far))
                 try:
                     for picture, found in chain([first], results):
-                        source, frame = picture.source, picture.frame
-                        name = source if isinstance(source, str) else relative_name(source, folder)
-                        number = frame.number if frame else None
-                        keys = frame_keys(frame, *thresholds) if frame else {}
                         with uninterrupted():
-                            write(source, number, found, **keys)
-                            table.writerows(
-                                [as_text(name), number, as_text(label), boxes]
-                                for label, boxes in found.counts.items()
-                            )
+                            record(picture, found)
                             self._take(picture, found)
                         advance(picture.done)
                 except (KeyboardInterrupt, TensorBoxError) as error:
                     stop = error  # the files are finished first
                 with uninterrupted():
-                    self._close_video()
-            with uninterrupted():
-                self._finish()
+                    stack.close()
+                    self._finish()
         if stop:
             raise stop
+
+    def _recorder(self, stack: ExitStack, is_live: bool) -> Callable[[_Picture, Detections], None]:
+        """Open the files of boxes and counts, and return a function that adds a picture to both."""
+
+        def has_results() -> bool:
+            return bool(self._seen)
+
+        boxes, counts = (
+            path if is_live else stack.enter_context(never_lost(path, has_results, self.report))
+            for path in (self.out / PREDICTIONS, self.out / COUNTS)
+        )
+        file = counts.open("w", 1, encoding="utf-8", errors="backslashreplace", newline="")
+        table, folder = csv.writer(stack.enter_context(file)), self.out.resolve()
+        table.writerow(["image_path", "frame", "class", "count"])
+        write = stack.enter_context(predictions_writer(boxes, self.detector.classes, growing=True))
+        model = self.detector.source.absolute()
+        is_checkpoint = model.with_name(f"{model.name}.index").is_file()
+
+        def record(picture: _Picture, found: Detections) -> None:
+            source, frame, detector = picture.source, picture.frame, self.detector
+            keys = frame_keys(frame, detector.threshold, detector.thresholds) if frame else {}
+            if is_checkpoint and not self._seen:  # `total` asks its run what it was trained on
+                keys["model"] = relative_name(model, folder)
+            number = frame.number if frame else None
+            write(source, number, found, **keys)
+            name = source if isinstance(source, str) else relative_name(source, folder)
+            table.writerows([as_text(name), number, as_text(c), n] for c, n in found.counts.items())
+
+        return record
 
     def _take(self, picture: _Picture, found: Detections) -> None:
         self._seen["frame" if picture.frame else "image"] += 1
         self._totals.update(found.counts)
-        if self._video and self._video.path != self.out / DRAWN / picture.name:
-            self._close_video()
         if self.format:
             self._label(picture, found)
-        if self.draw and picture.name not in self._undrawable:
-            try:
-                self._draw(picture, found)
-            except TensorBoxError as error:  # a video's other frames still get their boxes
-                self.report(error)
-                self._undrawable.add(picture.name)
+        path = self.out / DRAWN / picture.name
+        if self.draw and self._drawings.wants(path):
+            self._draw(picture, found, path)
+        elif not (picture.frame and picture.frame.number):
+            with suppress(OSError):  # an earlier drawing would show other boxes
+                path.unlink()
 
     def _label(self, picture: _Picture, found: Detections) -> None:
         path, name = Path(picture.source), picture.name
@@ -172,36 +188,23 @@ class Job:
             path = (
                 self.out.absolute() / FRAMES / name / f"{name.stem}_{picture.frame.number:06d}.jpg"
             )
-            try:
-                save_image(picture.image, path)
-            except TensorBoxError as error:
-                return self.report(error)
+            if not self._drawings.save(picture.image, path):
+                return
         boxes, ignore = found.boxes.astype(float).round(2), np.zeros(len(found), bool)
         height, width = picture.image.shape[:2]
         self._labelled.append(Annotation(path, boxes, found.labels, ignore, size=(width, height)))
 
-    def _draw(self, picture: _Picture, found: Detections) -> None:
-        image, path = picture.image, self.out / DRAWN / picture.name
+    def _draw(self, picture: _Picture, found: Detections, path: Path) -> None:
+        image = picture.image
         if self.show_suppressed:
             candidates = self.detector.candidates(image).above(self._least)
             image = draw_boxes(image, candidates.boxes, colour=RED)
-        if picture.frame:
-            self._video = self._video or VideoWriter(path, picture.rate, picture.is_live)
-            self._video.write(found.draw(image), picture.frame.time)
+        if picture.frame and picture.video:
+            self._drawings.add_frame(found.draw(image), picture.frame.time, picture.video, path)
         else:
             # Not `found.draw`: its array would be a third copy of an image that may be very large.
-            drawn = picture_with_boxes(
-                image, found.boxes, found.labels, found.classes, found.scores
-            )
-            save_image(drawn, path)
-
-    def _close_video(self) -> None:
-        video, self._video = self._video, None
-        try:
-            if video:
-                video.close()
-        except TensorBoxError as error:
-            self.report(error)
+            boxes = found.boxes, found.labels, found.classes, found.scores
+            self._drawings.save(picture_with_boxes(image, *boxes), path)
 
     def _done_so_far(self) -> str:
         return " and ".join(count(number, noun) for noun, number in self._seen.items())
@@ -228,4 +231,4 @@ class Job:
 def _picture_of(frame: Frame, video: Source, name: Path, done: int) -> _Picture:
     share = min(1, frame.time / video.duration) if video.duration else 0
     origin = video.path or video.name
-    return _Picture(origin, name, frame.image, done + share, frame, video.rate, video.is_live)
+    return _Picture(origin, name, frame.image, done + share, frame, video)

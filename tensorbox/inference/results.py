@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from tensorbox.annotations import Annotation, tensorbox_json_writer
+from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
+from tensorbox.system.files import flush_to_disk
 
 
 def as_annotation(found: Detections, path: Path, frame: int | None = None) -> Annotation:
@@ -33,3 +36,27 @@ def predictions_writer(
 
     with tensorbox_json_writer(file, classes, growing) as add:
         yield write
+
+
+@contextmanager
+def never_lost(
+    path: Path, has_results: Callable[[], bool], report: Callable[[TensorBoxError], None]
+) -> Iterator[Path]:
+    """Yield a hidden file, which replaces `path` however the block ends, if it has any results.
+
+    If `path` cannot be replaced, as on Windows while Excel has it open, it gets another name.
+    """
+    hidden = path.with_name(f".{path.name}")
+    try:
+        yield hidden
+    finally:
+        try:
+            if has_results():
+                flush_to_disk(hidden)
+                hidden.replace(path)
+        except OSError as error:
+            names = (path.with_stem(f"{path.stem}_{number}") for number in count(2))
+            other = hidden.rename(next(name for name in names if not name.exists()))
+            cause = f"{path} cannot be replaced ({error.strerror})"
+            report(TensorBoxError(f"{cause}, so the new one is {other.name}. Close it next time."))
+        hidden.unlink(missing_ok=True)

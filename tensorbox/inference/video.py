@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorbox.inference.detections import Detections, MinConf
 from tensorbox.inference.detector import Detector, description_of
+from tensorbox.inference.ready_made.pace import with_estimate
 from tensorbox.media.video import Frame, Source
 
 Item = TypeVar("Item")
@@ -44,10 +45,11 @@ def detect_frames(
     source.contrast = description_of(detector).preprocessing.contrast
     with closing(source.frames(on_break)) as frames:
         if source.is_live:  # reading ahead would hold a result back until later frames come
-            for frame in frames:
-                yield frame, detector(frame.image, min_conf=min_conf, tile=tile)
+            results = ((f, detector(f.image, min_conf=min_conf, tile=tile)) for f in frames)
         else:
-            yield from detect_each(detector, ((f, f.image) for f in frames), min_conf, tile)
+            results = detect_each(detector, ((f, f.image) for f in frames), min_conf, tile)
+        with closing(results):
+            yield from with_estimate(results, source, detector)
 
 
 def frame_keys(

@@ -1,8 +1,11 @@
 import csv
+import errno
 import json
+import shutil
 import struct
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,7 +14,9 @@ from PIL import Image
 
 from tensorbox.annotations import FORMATS, read_dataset
 from tensorbox.cli import main
-from tensorbox.inference import Detector
+from tensorbox.inference import Detector, results
+from tensorbox.media import streams
+from tensorbox.media.video import VideoFile
 
 
 @pytest.fixture
@@ -232,6 +237,107 @@ def test_pictures_of_earlier_results_are_read_only_when_named(predict, save, fil
     for source, number in (".", 2), ("**/*.png", 1), ("first/frames", 1), ("first/drawn/*", 2):
         assert predict(source, "--no_draw") == 0
         assert len(records()) == number, source
+
+
+@pytest.fixture
+def camera(film, monkeypatch):
+    """Camera 0 gives three frames."""
+    film("seen.mp4", 3)
+
+    class Camera(VideoFile):
+        is_live = True
+
+        def frames(self, on_break=None):
+            yield from VideoFile(Path("seen.mp4"))
+
+    def open_camera(_):
+        source = Camera(Path("seen.mp4"))
+        source.name, source.path, source.is_live = "camera 0", None, True
+        return source
+
+    monkeypatch.setattr(streams, "open_stream", open_camera)
+
+
+@pytest.mark.parametrize("second", ["0", "a.png"])
+def test_a_later_command_keeps_the_boxes_of_a_live_source(predict, camera, save, second):
+    save("a.png")
+    assert predict("0") == 0
+    live = {name: Path("out", name).read_bytes() for name in ("predictions.json", "counts.csv")}
+    assert [each["image_path"] for each in records()] == ["camera 0"] * 3
+    assert predict(second) == 0
+    (earlier,) = Path("out/earlier").iterdir()
+    assert {name: (earlier / name).read_bytes() for name in live} == live
+    assert (earlier / "drawn/stream.mp4").is_file()
+
+
+@pytest.mark.parametrize("held", ["counts.csv", "predictions.json"])
+def test_a_file_that_is_open_elsewhere_costs_no_result(predict, save, monkeypatch, capsys, held):
+    save("a.png")
+    save("b.png", (10, 10, 30, 30))
+    assert predict("a.png") == 0
+    replace = Path.replace
+
+    def as_on_windows(self, target):
+        if target.name == held:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    assert predict("b.png") == 1
+    other = held.replace(".", "_2.")
+    assert f"the new one is {other}" in capsys.readouterr().err
+    new = {path.name for path in Path("out").glob("*.*") if "b.png" in path.read_text()}
+    assert new == {"counts.csv", "predictions.json", other} - {held}
+
+
+def test_drawings_stop_before_they_fill_the_disk(predict, film, save, monkeypatch, capsys):
+    film("a.mp4", 100)
+    save("b.png")
+
+    def usage(_):
+        return SimpleNamespace(free=6000 - sum(p.stat().st_size for p in Path().glob("out/*/*")))
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    assert predict("a.mp4", "b.png") == 1
+    assert capsys.readouterr().err.count("the disk is filling up") == 1
+    assert len(records()) == 101
+    assert 0 < len(list(VideoFile(Path("out/drawn/a.mp4")))) < 100
+    assert not Path("out/drawn/b.png").exists()
+
+
+@pytest.mark.parametrize(("room", "kept"), [(0, ["../a.png"]), (1, ["../b.png"])])
+def test_a_full_disk_keeps_the_boxes_so_far_or_else_the_earlier_ones(
+    predict, save, monkeypatch, room, kept
+):
+    for name in "abc":
+        save(f"{name}.png")
+    assert predict("a.png") == 0
+    left, real = iter(range(room)), results.as_annotation
+
+    def until_full(*arguments):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return real(*arguments)
+
+    monkeypatch.setattr(results, "as_annotation", until_full)
+    assert predict("b.png", "c.png") == 1
+    assert [each["image_path"] for each in records()] == kept == [counts()[1][0]]
+    assert list(Path("out").glob(".*")) == []
+
+
+def test_an_earlier_drawing_does_not_stay_beside_new_boxes(predict, save):
+    save("a.png")
+    assert predict("a.png") == predict("a.png", "--no_draw") == 0
+    assert not Path("out/drawn/a.png").exists()
+
+
+def test_each_class_is_counted_at_its_own_threshold(predict, painter, film, monkeypatch):
+    monkeypatch.setattr(Detector, "load", lambda *_, **__: painter(thresholds={"red": 1}))
+    film("clip.mp4", 1)
+    Image.new("RGB", (40, 40), (200, 200, 0)).save("both.png")
+    assert predict("both.png", "clip.mp4") == 0
+    assert [rect["label"] for rect in records()[0]["rects"]] == ["green"]
+    assert (records()[1]["threshold"], records()[1]["thresholds"]) == (0.5, {"red": 1})
 
 
 def test_a_run_without_a_result_keeps_the_earlier_ones(predict, save):
