@@ -33,7 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--calibration",
         metavar="PATH",
-        help="images or labels to calibrate and check on (default: the training images)",
+        help="images or labels to calibrate 8 bits on (default: the training images)",
+    )
+    add(
+        "--min_conf",
+        metavar="SCORE",
+        type=float,
+        help="the threshold to store, for all classes (default: the run's own for each)",
     )
     add_stitch_arguments(parser)
 
@@ -52,6 +58,7 @@ def run(options: argparse.Namespace) -> None:
         size=None if options.size is None else _size(options.size),
         int8=options.int8,
         calibration=calibration,
+        min_conf=options.min_conf,
         tau=options.tau,
         max_boxes=options.max_boxes,
     )

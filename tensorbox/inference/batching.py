@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.inference.engines import Engine
-from tensorbox.inference.merging import Found
 from tensorbox.inference.parallel import Item, in_order
 from tensorbox.inference.pipeline import Input, Pipeline
+from tensorbox.inference.stitching import Found
 from tensorbox.media.images import Size
 from tensorbox.model.onnx.session import threads
 

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from tensorbox.errors import TensorBoxError
@@ -14,7 +15,7 @@ from tensorbox.hypes.groups import Sizing
 from tensorbox.hypes.loading import check_format_version
 from tensorbox.hypes.sections import Stitch
 from tensorbox.media.images import PADDING, Size
-from tensorbox.media.images.contrast import Contrast
+from tensorbox.media.images.contrast import DEFAULT_CONTRAST, Contrast
 from tensorbox.model.onnx import first_line
 
 JSON_NAME = "tensorbox.json"  # an export's description
@@ -31,7 +32,7 @@ class Preprocessing(BaseModel, frozen=True):
     stretch_to: Size | None = None
     fixed_size: Size | None = None  # of an input that has only one. Images are padded to it
     typical_size: Size | None = None  # of the training images, before resizing
-    contrast: Contrast = "robust"  # for images of more than 8 bits
+    contrast: Contrast = DEFAULT_CONTRAST  # for images of more than 8 bits
 
     @classmethod
     def of(cls, sizing: Sizing) -> Self:
@@ -75,6 +76,7 @@ class Description(BaseModel, frozen=True):
     thresholds: dict[str, float] = {}  # the same by class. One that is left out gets `threshold`
     preprocessing: Preprocessing
     stitch: Stitch  # it also merges the boxes of tiles
+    ground_resolution: PositiveFloat | None = None  # metres per pixel of the training rasters
     hypes: dict[str, Any] = {}  # a record of the training, for reports. Prediction never reads it
 
     @model_validator(mode="after")
@@ -82,6 +84,11 @@ class Description(BaseModel, frozen=True):
         for name in self.classes:
             self.thresholds.setdefault(name, self.threshold)
         return self
+
+    @property
+    def by_label(self) -> np.ndarray:
+        """The thresholds in the order of the classes, and in the precision of scores."""
+        return np.array([self.thresholds[name] for name in self.classes], np.float32)
 
     def changed(self, **fields: Any) -> "Description":
         """A checked copy with other values in some fields."""
@@ -113,7 +120,7 @@ class Description(BaseModel, frozen=True):
         try:
             values = json.loads(text)
             check_format_version(values["format_version"], export)
-            values = values if "thresholds" in values else _from_format_2(values)
+            values = _from_format_2(values) if values["format_version"] < 3 else values
             known = Stitch.model_fields.keys() & values["stitch"]
             return cls(**values | {"stitch": {key: values["stitch"][key] for key in known}})
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -129,12 +136,13 @@ def damaged_error(export: object, cause: object) -> TensorBoxError:
 
 
 def _from_format_2(values: dict[str, Any]) -> dict[str, Any]:
-    """Exports of formats 1 and 2 described themselves by their hypes. Format 1 lacks two keys."""
+    """Exports of formats 1 and 2 described themselves by their hypes. They lack later keys."""
     hypes = {"contrast": "minmax"} | values["hypes"]
     how = _preprocessing(hypes, hypes["data"]["image_size"])
     if size := values.get("preprocessing", {}).get("fixed_size"):
         how |= {"fixed_size": size, "stretch_to": how["stretch_to"] and size}
-    return values | {"preprocessing": how, "stitch": {"across_classes": False} | hypes["stitch"]}
+    rule = {"across_classes": False, "overlap": 1} | hypes["stitch"]
+    return values | {"preprocessing": how, "stitch": rule}
 
 
 def _preprocessing(keys: dict[str, Any], typical_size: object) -> dict[str, Any]:

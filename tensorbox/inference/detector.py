@@ -225,15 +225,3 @@ def read_for(detector: Detector, path: Path, labelled_size: Size | None = None) 
 def description_of(detector: Detector) -> Description:
     """This is not a member, because `Description` is private."""
     return detector._engine.description
-
-
-def metadata_of(detector: Detector) -> Any:
-    from types import SimpleNamespace
-
-    from tensorbox.hypes.keys import all_values
-    from tensorbox.inference.provenance import hypes_of
-
-    hypes: Any = hypes_of(detector)
-    return SimpleNamespace(
-        data=hypes.data, sizing=hypes.sizing, keys_and_values=lambda: all_values(hypes)
-    )

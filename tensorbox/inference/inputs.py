@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import EncodedImage, read_image, to_rgb
-from tensorbox.media.images.contrast import Contrast
+from tensorbox.media.images.contrast import DEFAULT_CONTRAST, Contrast
 from tensorbox.media.video import is_video
 from tensorbox.system.folders import expanded
 
@@ -18,7 +18,9 @@ Encoded = bytes | bytearray | memoryview
 ImageLike = str | os.PathLike[str] | Encoded | BinaryIO | np.ndarray | Image.Image
 
 
-def pixels_of(image: ImageLike, bgr: bool = False, contrast: Contrast = "robust") -> np.ndarray:
+def pixels_of(
+    image: ImageLike, bgr: bool = False, contrast: Contrast = DEFAULT_CONTRAST
+) -> np.ndarray:
     """`image` as uint8 RGB, [height, width, 3]. `bgr` says that an array has OpenCV's order."""
     if isinstance(image, str | os.PathLike):
         return read_image(_checked_path(image), contrast=contrast)

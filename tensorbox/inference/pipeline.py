@@ -12,15 +12,13 @@ import numpy as np
 from tensorbox import boxes as geometry
 from tensorbox.hypes.sections import Stitch
 from tensorbox.hypes.sizing import resized
-from tensorbox.inference import merging
 from tensorbox.inference.description import Preprocessing
-from tensorbox.inference.merging import LEAST_SCORE, Found
+from tensorbox.inference.stitching import LEAST_SCORE, Found, stitch
 from tensorbox.media.images import PADDING, Size
 
 # Images [batch, height, width, 3] in uint8, to every cell's boxes [batch, cells, rnn_len, 4] in
 # the pixels of those images, and scores [batch, cells, rnn_len, classes].
 RunNetwork = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-Stitcher = Callable[[np.ndarray, np.ndarray], Found]  # one image's boxes and scores
 
 
 class Input(NamedTuple):
@@ -34,9 +32,7 @@ class Input(NamedTuple):
 class Pipeline:
     """Finds boxes with a network of cells, in any runtime."""
 
-    def __init__(
-        self, network: RunNetwork, how: Preprocessing, rule: Stitch, _: object = None
-    ) -> None:
+    def __init__(self, network: RunNetwork, how: Preprocessing, rule: Stitch) -> None:
         self._network, self._how, self._rule = network, how, rule
 
     @property
@@ -64,7 +60,7 @@ class Pipeline:
         for (pixels, seen, size), boxes, scores in zip(batch, all_boxes, all_scores, strict=True):
             if seen != pixels.shape[1::-1]:  # nothing is found in the padding
                 scores = scores * (geometry.centres(boxes) < seen).all(axis=-1, keepdims=True)
-            found = merging.stitch(boxes, scores, self._rule, spare=1)
+            found = stitch(boxes, scores, self._rule, spare=1)
             results.append(in_image_pixels(found, seen, size, self._rule))
         return results
 

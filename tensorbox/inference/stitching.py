@@ -1,221 +1,205 @@
-"""Merging every cell's candidate boxes into one box per object, in TensorFlow operations.
+"""Stitching: every cell's candidate boxes become one box per object.
 
 Each class is stitched alone. Candidates are decided once, by falling score. One that has not been
 cancelled is kept, and cancels in each *other* cell at most one undecided box: of those with an IoU
 above `tau`, the one most like it. So two objects that one cell tells apart both survive, however
 much they overlap. A kept box and those that it cancelled vote for it, and it loses score where they
-reach less than `votes` times its own. With `across_classes`, a final box that coincides with a
-better one of another class then loses most of its score. `merging.stitch` is the rule in NumPy.
+reach less than `votes` times its own. Last, a box loses score for overlapping a better one.
 
-A graph loop with one turn for each box is slow. Here the overlapping pairs are listed first, and
-all decisions are then revised together until none changes, which takes a few turns. Most
-candidates are faint and lie in heaps, so of those only the best in each small patch takes part.
+Most candidates are faint and lie in heaps, so only the best of them in each patch takes part.
 """
 
-import math
-from collections.abc import Callable
-from functools import cache
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from tensorbox import boxes as geometry
 from tensorbox.hypes.sections import Stitch
-from tensorbox.inference.merging import (
-    FAINT,
-    LEAST_SCORE,
-    RUNNER_UP,
-    SCORE_WEIGHT,
-    VOTE_POWER,
-    Found,
-    candidate_limit,
-)
-from tensorbox.inference.pipeline import Stitcher
-from tensorbox.system.runtime import tf
+
+LEAST_SCORE = 0.001
+FAINT = 0.1  # candidates below this score are thinned out before stitching
+# A rival's likeness is its IoU times this power of its score. By IoU alone, a cell's faint echo of
+# an object could be cancelled in place of its confident copy, which would stay as a duplicate.
+SCORE_WEIGHT = 0.25
+RUNNER_UP = 0.1  # with `across_classes`, the most that an object's other classes score
+VOTE_POWER = 4  # a vote is a score times this power of the IoU: loose agreement counts for little
 
 
-def traced_stitcher(rule: Stitch) -> Stitcher:
-    """`stitch` for a `Pipeline`. It is traced once, for any number of cells."""
+class Found(NamedTuple):
+    """Boxes with their scores and class indices."""
 
-    @cache
-    def traced(rnn_len: int, classes: int) -> Callable[..., tuple[tf.Tensor, ...]]:
-        cells = [tf.TensorSpec([None, rnn_len, width]) for width in (4, classes)]
-        return tf.function(
-            lambda boxes, scores: stitch(boxes, scores, rule, spare=1), cells, autograph=False
-        )
+    boxes: np.ndarray  # [n, 4]
+    scores: np.ndarray  # [n]
+    labels: np.ndarray  # [n]
 
-    return lambda boxes, scores: Found(*map(np.asarray, traced(*scores.shape[1:])(boxes, scores)))
+    def take(self, index: np.ndarray | slice) -> "Found":
+        """The boxes that indices, a mask or a slice select."""
+        return Found(self.boxes[index], self.scores[index], self.labels[index])
+
+    def best_first(self) -> "Found":
+        """The same boxes by falling score. Equal ones keep their order."""
+        return self.take(np.argsort(-self.scores, kind="stable"))
+
+
+def candidate_limit(max_boxes: int) -> int:
+    """How many of the best candidates are stitched. Many cells see each object."""
+    return min(max(8192, 16 * max_boxes), 2**30)
 
 
 def stitch(
-    boxes: tf.Tensor,  # [cells, rnn_len, 4]
-    scores: tf.Tensor,  # [cells, rnn_len, classes]
+    boxes: np.ndarray,  # [cells, rnn_len, 4]
+    scores: np.ndarray,  # [cells, rnn_len, classes]
     rule: Stitch,
     spare: int = 0,
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Boxes [n, 4], scores [n] and int32 labels [n], best first. n ≤ `rule.max_boxes + spare`."""
-    tau, votes, max_boxes = rule.tau, rule.votes, rule.max_boxes + spare
-    _, rnn_len, classes = scores.shape
-    sides = boxes[..., 2:] - boxes[..., :2]
-    sound = tf.reduce_all((sides > 0) & (sides < 1e9), axis=-1, keepdims=True)  # NaN is neither
-    flat_scores = tf.reshape(scores, [-1])
-    index = _true_at(tf.reshape(sound & (scores >= LEAST_SCORE), [-1]))
-    count = tf.minimum(tf.size(index), candidate_limit(max_boxes))
-    scores, order = tf.math.top_k(tf.gather(flat_scores, index), count)
-    index = tf.gather(index, order)
-    slot = index // classes
-    cell, labels = slot // rnn_len, index - slot * classes
-    boxes = tf.gather(tf.reshape(boxes, [-1, 4]), slot)
+) -> Found:
+    """Merge one image's candidates into one box per object, best first, in the same pixels.
 
-    worthy = _true_at((scores >= FAINT) | _leads_its_patch(boxes, labels))
-    index, cell, labels, boxes, scores = (
-        tf.gather(x, worthy) for x in (index, cell, labels, boxes, scores)
-    )
-    count = tf.size(worthy)  # from here on, a candidate is known by its rank
-
-    # The candidates of each one's cell and class; `count` stands for a slot that has none.
-    rank = tf.range(count)
-    rank_at = count + tf.math.unsorted_segment_sum(rank - count, index, tf.size(flat_scores))
-    slots = cell[:, None] * rnn_len + tf.range(rnn_len)
-    cell_mates = tf.gather(rank_at, slots * classes + labels[:, None])  # [candidates, rnn_len]
-
-    strong, weak = _near_pairs(boxes, labels, tau)
-    overlap = _iou(tf.gather(boxes, strong), tf.gather(boxes, weak))
-    apart = tf.not_equal(tf.gather(cell, strong), tf.gather(cell, weak))
-    pairs = _true_at((overlap > tau) & apart)
-    strong, rivals = tf.gather(strong, pairs), tf.gather(cell_mates, tf.gather(weak, pairs))
-    owner = _settle(boxes, scores, strong, rivals, tau)
-
-    kept = _true_at(tf.equal(owner, rank))
-    own_boxes, kept_boxes = boxes, tf.gather(boxes, owner)
-    if rule.average:
-        share = scores / tf.gather(tf.math.unsorted_segment_sum(scores, owner, count), owner)
-        boxes += tf.math.unsorted_segment_sum((boxes - kept_boxes) * share[:, None], owner, count)
-    if votes > 1:
-        vote = scores * _iou(own_boxes, kept_boxes) ** VOTE_POWER
-        support = tf.math.unsorted_segment_sum(vote, owner, count)
-        scores = tf.minimum(tf.maximum(tf.sqrt(scores * support / votes), LEAST_SCORE), scores)
-    scores = tf.gather(scores, kept)
-    if rule.across_classes:
-        scores, best = tf.math.top_k(scores, tf.size(kept))
-        kept = tf.gather(kept, best)
-        scores = _with_one_class_each(tf.gather(boxes, kept), scores, tf.gather(labels, kept), tau)
-    scores, best = tf.math.top_k(scores, tf.minimum(tf.size(kept), max_boxes))
-    kept = tf.gather(kept, best)
-    return tf.gather(boxes, kept), scores, tf.gather(labels, kept)
+    It returns up to `rule.max_boxes + spare` boxes. A spare one shows whether the limit was hit.
+    """
+    max_boxes = rule.max_boxes + spare
+    with np.errstate(invalid="ignore"):
+        width, height = boxes[..., 2] - boxes[..., 0], boxes[..., 3] - boxes[..., 1]
+    sound = (width > 0) & (width < 1e9) & (height > 0) & (height < 1e9)
+    index = np.flatnonzero(sound[..., None] & (scores >= LEAST_SCORE))
+    index = index[_best_first(scores.take(index), candidate_limit(max_boxes))]
+    slot, label = np.divmod(index, scores.shape[2])
+    found = Found(boxes.reshape(-1, 4).take(slot, axis=0), scores.take(index), label)
+    worthy = np.flatnonzero((found.scores >= FAINT) | _leads_its_patch(found))
+    return merge(found.take(worthy), slot[worthy] // scores.shape[1], rule).take(slice(max_boxes))
 
 
-def _with_one_class_each(
-    boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, tau: float
-) -> tf.Tensor:
-    """Sorted `scores`, lowered where a box coincides with a better one of another class."""
-    high = tf.gather(boxes, _true_at(scores > RUNNER_UP))
-    strong, weak = _near_pairs(high, tf.zeros(tf.shape(high)[:1], tf.int32), tau)
-    same_place = _iou(tf.gather(boxes, strong), tf.gather(boxes, weak)) > tau
-    beaten = same_place & tf.not_equal(tf.gather(labels, strong), tf.gather(labels, weak))
-    defeats = tf.math.unsorted_segment_sum(tf.cast(beaten, tf.int32), weak, tf.size(scores))
-    return tf.where(defeats > 0, RUNNER_UP, scores)
+def _best_first(scores: np.ndarray, most: int) -> np.ndarray:
+    """The indices of the `most` highest scores. Equal ones keep their order."""
+    least = np.partition(scores, -most)[-most] if len(scores) > most else 0
+    high = np.flatnonzero(scores >= least)
+    return high[np.argsort(-scores[high], kind="stable")[:most]]
 
 
-def _leads_its_patch(boxes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+def _leads_its_patch(found: Found) -> np.ndarray:
     """Whether a box is the first of its class and octave of size in a patch about half as wide."""
-    x1, y1, x2, y2 = tf.unstack(boxes, 4, axis=1)
-    octave = tf.floor(tf.math.log(x2 - x1 + y2 - y1 + 1) / math.log(2))
-    side = 2**octave / 4
-    key = tf.cast(labels, tf.int64)
-    for part in (octave, tf.floor((x1 + x2) / 2 / side), tf.floor((y1 + y2) / 2 / side)):
-        key = key * 2**14 + tf.cast(part, tf.int64)
-    patch, rank = tf.unique(key).idx, tf.range(tf.size(key))
-    return tf.equal(tf.gather(tf.math.unsorted_segment_min(rank, patch, tf.size(key)), patch), rank)
+    x1, y1, x2, y2 = found.boxes.T
+    octave = np.floor(np.log2((x2 - x1) + (y2 - y1) + 1))
+    side, key = np.exp2(octave) / 4, found.labels.astype(np.int64)
+    for part in (octave, np.floor((x1 + x2) / 2 / side), np.floor((y1 + y2) / 2 / side)):
+        key = key * 2**14 + part.astype(np.int64)
+    leads = np.zeros(len(key), bool)
+    leads[np.unique(key, return_index=True)[1]] = True
+    return leads
 
 
-def _settle(
-    boxes: tf.Tensor, scores: tf.Tensor, strong: tf.Tensor, rivals: tf.Tensor, tau: float
-) -> tf.Tensor:
-    """For each candidate, the kept one that cancels it, or itself.
+def merge(found: Found, sources: np.ndarray, rule: Stitch) -> Found:
+    """One box per object, best first. `sources` [n] says which cell or tile each box came from.
 
-    `strong` [pairs], if kept, cancels one of `rivals` [pairs, rnn_len]. A decision depends only on
-    those about stronger candidates, so the revisions end, and at the one answer.
+    A kept box cancels, in each other source, the one box of its class that is most like it.
     """
-    count = tf.shape(boxes)[0]
-    rank = tf.range(count)
-    boxes = tf.concat([boxes, tf.zeros([1, 4])], 0)  # an empty slot overlaps nothing
-    weights = tf.concat([scores**SCORE_WEIGHT, [0.0]], 0)
+    order = np.argsort(-found.scores, kind="stable")
+    found = found.take(order)
+    boxes, scores = found.boxes, found.scores
+    owner = _owners(found, sources[order], rule.tau)
+    kept, kept_boxes = np.flatnonzero(owner == np.arange(len(owner))), boxes.take(owner, axis=0)
 
-    def revise(owner: tf.Tensor, _: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        active = _true_at(tf.gather(tf.equal(owner, rank), strong))
-        keeper, choices = tf.gather(strong, active), tf.gather(rivals, active)
-        if rivals.shape[1] > 1:
-            overlap = _iou(tf.gather(boxes, keeper)[:, None], tf.gather(boxes, choices))
-            undecided = tf.gather(tf.concat([owner, [-1]], 0), choices) >= keeper[:, None]
-            likeness = overlap * tf.gather(weights, choices)
-            likeness *= tf.cast(undecided & (overlap > tau), tf.float32)
-            best = tf.argmax(likeness, axis=1, output_type=tf.int32)
-            found = _true_at(tf.reduce_max(likeness, axis=1) > 0)
-            keeper, chosen = (
-                tf.gather(keeper, found),
-                found * rivals.shape[1] + tf.gather(best, found),
-            )
-            choices = tf.gather(tf.reshape(choices, [-1]), chosen)
-        first = tf.math.unsorted_segment_min(keeper, tf.reshape(choices, [-1]), count)
-        revised = tf.minimum(first, rank)
-        return revised, tf.reduce_any(tf.not_equal(revised, owner))
+    def by_owner(values: np.ndarray) -> np.ndarray:
+        return np.bincount(owner, values, len(owner))[kept]
 
-    # Any start ends at the same answer. This one keeps only those that nothing can cancel.
-    threatened = tf.math.unsorted_segment_min(
-        tf.reshape(strong[:, None] + tf.zeros_like(rivals), [-1]),
-        tf.reshape(rivals, [-1]),
-        count + 1,
-    )
-    owner, _ = tf.while_loop(
-        lambda _, changed: changed,
-        revise,
-        (tf.minimum(threatened[:-1], rank), count > 0),
-        shape_invariants=(tf.TensorShape([None]), tf.TensorShape([])),
-    )
-    return owner
+    merged = found.take(kept)
+    if rule.average:
+        shifts = np.column_stack([by_owner(side * scores) for side in (boxes - kept_boxes).T])
+        merged = merged._replace(boxes=merged.boxes + shifts / by_owner(scores)[:, None])
+    if rule.votes > 1:
+        support = by_owner(scores * paired_ious(boxes, kept_boxes) ** VOTE_POWER)
+        voted = np.sqrt(merged.scores * support / rule.votes)
+        merged = merged._replace(scores=np.clip(voted, LEAST_SCORE, merged.scores))
+    return _demoted(merged.best_first(), rule)
 
 
-def _near_pairs(boxes: tf.Tensor, labels: tf.Tensor, tau: float) -> tuple[tf.Tensor, tf.Tensor]:
-    """Pairs of one class, as lower and higher indices, including all with an IoU above `tau`.
+def _owners(found: Found, sources: np.ndarray, tau: float) -> np.ndarray:
+    """For each box of `found`, which is sorted, the kept box that cancels it, or else itself."""
+    strong, weak, overlap = _overlapping(found.boxes, found.labels, tau)
+    apart = sources[strong] != sources[weak]
+    strong, weak = strong[apart], weak[apart]
+    likeness = overlap[apart] * (found.scores**SCORE_WEIGHT)[weak]
+    rivals = weak[np.lexsort((weak, -likeness, strong))].tolist()
+    ends = np.bincount(strong, minlength=len(sources)).cumsum().tolist()
 
-    Such boxes still meet when each loses the share `tau` of its width and height. These cores are
-    put into horizontal bands, and the bands are laid end to end and swept from left to right.
+    owners, source = list(range(len(sources))), sources.tolist()
+    for box, (start, end) in enumerate(pairwise([0, *ends])):
+        if owners[box] == box and start < end:
+            served = set()
+            for rival in rivals[start:end]:
+                if owners[rival] == rival and source[rival] not in served:
+                    owners[rival] = box
+                    served.add(source[rival])
+    return np.array(owners, int)
+
+
+def _demoted(found: Found, rule: Stitch) -> Found:
+    """Lower the scores of sorted boxes that overlap a better one, of their class or of another.
+
+    Dropping them would cost AP, as such a box is often right after all.
     """
-    x1, y1, x2, y2 = tf.unstack(tf.cast(boxes, tf.float64), 4, axis=1)
-    width, height = (x2 - x1) * (1 - tau + 1e-4), (y2 - y1) * (1 - tau + 1e-4)
-    zero = tf.zeros([1], tf.float64)  # keeps the reductions finite when there are no boxes
-    band_height = 2 * tf.reduce_mean(tf.concat([height, zero + 1], 0))
-    top, bottom = tf.floor(y1 / band_height), tf.floor((y1 + height) / band_height)
-    box, step = _expand(tf.cast(bottom - top, tf.int32) + 1)  # one entry for each box and band
-
-    band_length = 2 * tf.reduce_max(tf.concat([tf.abs(x1) + width, zero], 0)) + 1
-    bands = 2 * tf.reduce_max(tf.concat([tf.abs(top), tf.abs(bottom), zero], 0)) + 1
-    start = x1 + (top + tf.cast(labels, tf.float64) * bands) * band_length
-    start = tf.gather(start, box) + tf.cast(step, tf.float64) * band_length
-    entries = tf.size(box)
-    _, events = tf.math.top_k(-tf.concat([start, start + tf.gather(width, box)], 0), 2 * entries)
-    opens = events < entries
-    opened = tf.math.unsorted_segment_sum(tf.cumsum(tf.cast(opens, tf.int32)), events, 2 * entries)
-    swept = tf.gather(box, tf.gather(events, _true_at(opens)))  # the boxes, as the sweep meets them
-
-    entry, later = _expand(opened[entries:] - opened[:entries])  # those that open while it is open
-    first, second = tf.gather(box, entry), tf.gather(swept, tf.gather(opened, entry) + later)
-    return tf.minimum(first, second), tf.maximum(first, second)
+    scores = found.scores.copy()
+    if rule.overlap < 1:
+        _, weak, _ = _overlapping(found.boxes, found.labels, rule.overlap)
+        scores[weak] = np.maximum(scores[weak] / 2, LEAST_SCORE)
+    if rule.across_classes:
+        high = np.count_nonzero(found.scores > RUNNER_UP)
+        strong, weak, _ = _overlapping(found.boxes[:high], np.zeros(high, int), rule.tau)
+        beaten = weak[found.labels[strong] != found.labels[weak]]
+        scores[beaten] = np.minimum(scores[beaten], RUNNER_UP)
+    return found._replace(scores=scores).best_first()
 
 
-def _expand(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Every `i` and `k < counts[i]`: [2, 0, 1] gives [0, 0, 2] and [0, 1, 0]."""
-    ends, total = tf.cumsum(counts), tf.reduce_sum(counts)
-    group = tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, total + 1))[:-1]
-    return group, tf.range(total) - tf.gather(ends - counts, group)
+def _overlapping(
+    boxes: np.ndarray, labels: np.ndarray, tau: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The lower index, the higher index and the IoU of the pairs of one class above `tau`."""
+    first, second = near_pairs(boxes, labels, tau)
+    overlap = paired_ious(boxes.take(first, axis=0), boxes.take(second, axis=0))
+    above = np.flatnonzero(overlap > tau)
+    return first[above], second[above], overlap[above]
 
 
-def _iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    ax1, ay1, ax2, ay2 = tf.unstack(first, 4, axis=-1)
-    bx1, by1, bx2, by2 = tf.unstack(second, 4, axis=-1)
-    width = tf.nn.relu(tf.minimum(ax2, bx2) - tf.maximum(ax1, bx1))
-    shared = width * tf.nn.relu(tf.minimum(ay2, by2) - tf.maximum(ay1, by1))
-    return shared / ((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared)
+def near_pairs(boxes: np.ndarray, labels: np.ndarray, tau: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of `boxes` [n, 4] of one class that may overlap, as their lower and higher indices.
+
+    Every pair with an IoU above `tau` is among them, perhaps more than once. Such boxes still meet
+    when each loses the share `tau` of its width and height. These cores are put into horizontal
+    bands, and the bands are laid end to end and swept from left to right.
+    """
+    if not len(boxes):
+        return np.zeros(0, int), np.zeros(0, int)
+    x1, y1 = boxes[:, :2].T.astype(float)
+    width, height = geometry.sizes(boxes.astype(float)).T * (1 - tau + 1e-4)
+    top, bottom = np.floor([y1, y1 + height] / (2 * height.mean() + 1e-9))
+    box, step = _expand((bottom - top).astype(int) + 1)
+    band = (top + labels * (bottom.max() - top.min() + 1))[box] + step
+    start = x1[box] + band * ((x1 + width).max() - x1.min() + 1)
+    order = np.argsort(start)
+    box, start = box[order], start[order]
+    entry, later = _expand(
+        np.searchsorted(start, start + width[box], "right") - np.arange(len(box)) - 1
+    )
+    first, second = box[entry], box[entry + 1 + later]
+    return np.minimum(first, second), np.maximum(first, second)
 
 
-def _true_at(mask: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
+def paired_ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The IoU of each of `first` [n, 4] with the box at the same place in `second`."""
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = first.T, second.T
+    width = np.maximum(np.minimum(ax2, bx2) - np.maximum(ax1, bx1), 0)
+    shared = width * np.maximum(np.minimum(ay2, by2) - np.maximum(ay1, by1), 0)
+    union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
+    return shared / np.maximum(union, 1e-12)
+
+
+def paired_intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The intersection [n, 4] of each pair of boxes. Disjoint ones give x2 < x1 or y2 < y1."""
+    return np.where(
+        [True, True, False, False], np.maximum(first, second), np.minimum(first, second)
+    )
+
+
+def _expand(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    group = np.repeat(np.arange(len(counts)), counts)
+    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]

@@ -16,8 +16,14 @@ import numpy as np
 from tensorbox import boxes as geometry
 from tensorbox.inference.batching import find_in_each
 from tensorbox.inference.engines import Engine
-from tensorbox.inference.merging import Found, merge, near_pairs, paired_intersections, paired_ious
 from tensorbox.inference.pipeline import padded
+from tensorbox.inference.stitching import (
+    Found,
+    merge,
+    near_pairs,
+    paired_intersections,
+    paired_ious,
+)
 from tensorbox.media.images import Size
 
 _OVERLAP = 0.25  # the least share of a tile that its neighbour sees too
@@ -40,7 +46,7 @@ def tiled(engine: Engine, image: np.ndarray, tile_size: Size | None = None) -> t
     """The boxes of the whole image, and the best score that the limit dropped in any tile."""
     model = engine.description
     how, rule = model.preprocessing, model.stitch
-    thresholds = np.array([model.thresholds[name] for name in model.classes])
+    thresholds = model.by_label
     size, tile = np.array(image.shape[1::-1]), np.array(tile_size or how.tile)
     if (size <= tile).all():
         return engine(image)
@@ -69,7 +75,8 @@ def tiled(engine: Engine, image: np.ndarray, tile_size: Size | None = None) -> t
     )
     if rule.clip:
         found = found._replace(boxes=geometry.clipped(found.boxes, *size))
-    found = merge(found, sources, rule.model_copy(update={"votes": 1}))
+    # Each tile has lowered its own scores already.
+    found = merge(found, sources, rule.model_copy(update={"votes": 1, "overlap": 1}))
     return _without_parts(found, tile, thresholds), best_dropped
 
 

@@ -1,4 +1,8 @@
 import json
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +130,29 @@ def trained_run(tmp_path_factory, paint):
     words = ["train", "--hypes", folder / "hypes.json", "--logdir", folder / "runs", *labels]
     assert main([*map(str, words), "--max_iter", "300"]) == 0
     return next((folder / "runs").iterdir())
+
+
+@pytest.fixture
+def check_client(tmp_path):
+    """Checks that a client in docs/export.md prints `Detector`'s boxes, for a photo on its side."""
+
+    def check(title, export, name, image):
+        page = (Path(__file__).parents[2] / "docs/export.md").read_text(encoding="utf-8")
+        client, shared = (
+            re.search(rf"### {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
+            for heading in (f"{title} client", "Stitching in your own code")
+        )
+        (tmp_path / "cells.py").write_text(shared)
+        (shutil.copytree if export.is_dir() else shutil.copy)(export, tmp_path / name)
+        sideways = Image.fromarray(image).rotate(90, expand=True)
+        (tags := sideways.getexif())[0x0112] = 6
+        sideways.save(tmp_path / "photo.jpg", quality=100, subsampling=0, exif=tags)
+        script = f"import sys; sys.modules['tensorbox'] = None\n{client}"
+        printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+        rows = np.array([line.split() for line in printed.splitlines()])
+        expected = Detector.load(export)(tmp_path / "photo.jpg")
+        assert rows[:, 0].tolist() == expected.names != []
+        np.testing.assert_allclose(rows[:, 1].astype(float), expected.scores, atol=0.01)
+        np.testing.assert_allclose(rows[:, 2:].astype(float), expected.boxes, atol=0.2)
+
+    return check

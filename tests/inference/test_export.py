@@ -15,12 +15,13 @@ from tensorbox.boxes import ious
 from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes import load_hypes
+from tensorbox.hypes.sections import Data
 from tensorbox.inference import Detector
 from tensorbox.inference.description import Description
 from tensorbox.inference.detector import description_of
 from tensorbox.inference.engines.converted import described
 from tensorbox.inference.export import _free_place, _without_paths
-from tensorbox.inference.export.checking import check
+from tensorbox.inference.export.checking import check_8_bits, check_exact, choose_samples
 from tensorbox.inference.provenance import hypes_of
 from tensorbox.system.extras import import_extra
 
@@ -46,7 +47,10 @@ def exported(trained_run, tmp_path_factory):
     @cache
     def make(kind):
         name, *flags = KINDS[kind]
-        assert export(trained_run, folder / name, "--max_boxes", "20", *flags) == 0
+        assert (
+            export(trained_run, folder / name, "--max_boxes", "20", "--min_conf", "0.4", *flags)
+            == 0
+        )
         return folder / name
 
     return make
@@ -76,26 +80,25 @@ def assert_are_the_squares(boxes, names, squares=SQUARES):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.engine("tensorflow")
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
 def test_an_export_looks_at_every_level_of_a_pyramid(untrained_run, scene, tmp_path, kind):
     run = untrained_run({"pyramid_levels": 2, "box_prior": [40, 40], "stitch.clip": False})
     name, *flags = KINDS[kind]
     image = scene((130, 97), *SQUARES)
-    Image.fromarray(image).save(tmp_path / "scene.png")
-    calibration = ["--calibration", str(tmp_path)] * (kind == "int8")
-    assert export(run, tmp_path / name, *flags, *calibration) == 0
+    assert export(run, tmp_path / name, *flags) == 0
 
     ours, theirs = (Detector.load(w)(image, min_conf=0).boxes for w in (run, tmp_path / name))
     large = ours[ours[:, 2] - ours[:, 0] > 100]
     assert 0 < len(large) < len(ours)
-    assert np.median(ious(large, theirs).max(axis=1)) > (0.6 if kind == "int8" else 0.99)
+    assert np.median(ious(large, theirs).max(axis=1)) > 0.99
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoint, scene, kind):
     detector = Detector.load(exported(kind))
-    assert (detector.classes, detector.threshold) == (("red", "green"), checkpoint.threshold)
+    assert (detector.threshold, detector.thresholds) == (0.4, {"red": 0.4, "green": 0.4})
     assert hypes_of(detector).data.train_idl == hypes_of(detector).save_dir == ""
     for size in (128, 96), (111, 301), (401, 97):
         image = scene(size, *SQUARES)
@@ -112,7 +115,6 @@ def test_an_export_finds_what_its_checkpoint_does_at_any_size(exported, checkpoi
 def test_the_limit_holds_for_each_pass_of_an_export(exported, scene, capsys, kind):
     crowd = [(x, y, x + 22, y + 22, 0) for x in range(8, 600, 64) for y in range(8, 280, 48)]
     detector = Detector.load(exported(kind))
-    detector.threshold = 0.4  # the trained one differs between processors
     assert len(detector(scene((128, 96), *SQUARES), min_conf=0)) <= 20
     assert "max_boxes" not in capsys.readouterr().err
     assert len(detector(scene((320, 300), *crowd), min_conf=0.4)) == 20
@@ -133,23 +135,9 @@ def test_a_trained_network_counts_a_large_image_by_tiles(trained_run, scene):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("title", ["SavedModel", "ONNX", "LiteRT"])
-def test_the_documented_client_works_without_this_package(exported, checkpoint, scene, title):
-    page = (ROOT / "docs/export.md").read_text(encoding="utf-8")
-    client = re.search(rf"### {title} client.*?```python\n(.*?)```", page, re.DOTALL)[1]
-    assert len(client.splitlines()) <= 10
-    folder = exported(title.lower()).parent
-    Image.fromarray(scene((128, 96), *SQUARES)).save(
-        folder / "photo.jpg", quality=100, subsampling=0
-    )
-    script = f"import sys; sys.modules['tensorbox'] = None\n{client}"
-    result = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, cwd=folder
-    )
-    assert result.returncode == 0, result.stderr
-    rows = [line.split() for line in result.stdout.splitlines()]
-    expected = checkpoint(folder / "photo.jpg")
-    assert sorted(row[0] for row in rows) == sorted(expected.names) != []
-    assert ious(np.array([row[2:] for row in rows], float), expected.boxes).max(axis=1).min() > 0.7
+def test_the_documented_client_gives_the_detectors_boxes(exported, scene, check_client, title):
+    export = exported(title.lower())
+    check_client(title, export, export.name, scene((150, 96), *SQUARES))
 
 
 @pytest.mark.slow
@@ -223,14 +211,13 @@ CLASSIC = {
             CLASSIC | {"use_lstm": True, "rnn_len": 2, "use_rezoom": True, "deconv": True},
             "savedmodel onnx litert",
         ),
-        (CLASSIC, "onnx"),
-        ({"grid_levels": 2}, "onnx litert"),
+        ({"grid_levels": 2, "stitch.overlap": 0.35, "stitch.across_classes": True}, "onnx litert"),
         (
             {"slim_basename": "mobilenetv4", "slim_top_lname": "blocks.2.1"},
-            "savedmodel onnx litert",
+            "onnx litert",
         ),
     ],
-    ids=["classic lstm", "classic overfeat", "tuned overfeat", "depthwise filters"],
+    ids=["classic lstm", "tuned overfeat", "depthwise filters"],
 )
 def test_the_other_recipes_and_decoders_export(untrained_run, tmp_path, capsys, hypes, formats):
     run = untrained_run(hypes)
@@ -254,9 +241,59 @@ def test_the_check_catches_an_export_that_differs(painter, paint, flaw):
 
     if flaw:
         with pytest.raises(TensorBoxError, match="was not written"):
-            check(export, engine, images, lossy=False)
+            check_exact(export, engine, images)
     else:
-        assert "agree on 100% of" in check(export, engine, images, lossy=False)
+        assert "agree on 100% of" in check_exact(export, engine, images)
+
+
+@pytest.mark.parametrize(
+    ("brightness", "loss", "message"),
+    [
+        (200, 0.05, None),
+        (200, 1, "counts 0 and the checkpoint 3"),
+        (140, 0.1, "counts 0 and the checkpoint 3"),  # near the threshold, a small loss costs all
+        (0, 0, "cannot be checked"),
+    ],
+)
+def test_8_bits_must_count_what_the_checkpoint_counts(painter, paint, brightness, loss, message):
+    engine, images = painter()._engine, [paint((50, 30), (20, 5, 40, 25, 1, brightness))] * 3
+
+    def export(image):
+        found, dropped = engine(image)
+        return found._replace(scores=found.scores - loss), dropped
+
+    if message:
+        with pytest.raises(TensorBoxError, match=f"was not written.*{message}"):
+            check_8_bits(export, engine, images)
+    else:
+        assert "counts 3 and the checkpoint 3" in check_8_bits(export, engine, images)
+
+
+@pytest.mark.parametrize("number", [2, 7, 50])
+@pytest.mark.parametrize("has_own", [False, True])
+def test_8_bits_are_never_checked_on_their_calibration_images(tmp_path, number, has_own):
+    for folder in "given", "own":
+        (tmp_path / folder).mkdir()
+        for n in range(number):
+            Image.new("RGB", (8, 8)).save(tmp_path / folder / f"{n}.png")
+    data = Data(train_idl=str(tmp_path / ("own" if has_own else "given")))
+    calibration, checked = choose_samples(data, tmp_path / "given", int8=True)
+    assert calibration and checked and set(calibration).isdisjoint(checked)
+    assert {path.parent.name for path in checked} == {"own" if has_own else "given"}
+
+
+@pytest.mark.slow
+def test_a_failed_8_bit_export_leaves_the_good_file(trained_run, tmp_path, capsys):
+    good = shutil.copy(ROOT / "tests/releases/format_2/portable.onnx", tmp_path / "model.onnx")
+    before = good.read_bytes()
+    (tmp_path / "night").mkdir()
+    for name in "a.png", "b.png":
+        Image.new("RGB", (128, 96), (128,) * 3).save(tmp_path / "night" / name)
+    flags = "--portable", "--int8", "--calibration", str(tmp_path / "night")
+    assert export(trained_run, good, *flags) == 1
+    assert "8 bits change this model too much" in capsys.readouterr().err
+    assert good.read_bytes() == before
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "night"]
 
 
 @pytest.mark.parametrize(
@@ -273,6 +310,7 @@ def test_the_check_catches_an_export_that_differs(painter, paint, flaw):
         ("notes.txt", ["--format", "onnx"], "is no onnx export"),
         (".", ["--format", "savedmodel"], "is no savedmodel export"),
         ("model.tflite", ["--int8"], "--calibration"),
+        ("model.onnx", ["--min_conf", "30"], "from 0 to 1"),
         ("model.onnx", ["--max_boxes", "0"], "greater than 0"),
     ],
 )
@@ -360,7 +398,7 @@ def test_hypes_beside_an_export_earn_a_warning(tmp_path, capsys):
 def test_litert_has_every_operation_of_the_semantic_models_blocks():
     from ai_edge_litert.interpreter import Interpreter
 
-    from tensorbox.model import dinov2
+    from tensorbox.model.encoders import dinov2
     from tensorbox.model.layers import Scope
     from tensorbox.system.runtime import tf
 

@@ -43,6 +43,7 @@ def exported(tmp_path_factory):
     @cache
     def make(kind):
         words = ["--weights", STORED / "run", "--calibration", STORED / "squares", *KINDS[kind]]
+        words += ["--min_conf", 0.3]
         out = tmp_path_factory.mktemp(kind)
         assert main(["export", "--format", "onnx", "--out", str(out), *map(str, words)]) == 0
         return next(out.iterdir())
@@ -148,22 +149,8 @@ def test_int8_leaves_no_convolution_in_floats(exported, kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["free", "fixed"])
-def test_the_documented_client_gives_the_detectors_boxes(exported, photos, tmp_path, kind):
-    page = PAGE.read_text(encoding="utf-8")
-    client = re.search(r"### A complete client.*?```python\n(.*?)```", page, re.DOTALL)[1]
-    assert len([line for line in client.splitlines() if line]) <= 36
-    (tmp_path / "model_portable.onnx").write_bytes(exported(kind).read_bytes())
-    Image.fromarray(photos[0]).save(tmp_path / "photo.jpg", quality=95)
-    script = f"import sys; sys.modules['tensorbox'] = None\n{client}"
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path
-    )
-    assert done.returncode == 0, done.stderr
-    rows = np.array([line.split() for line in done.stdout.splitlines()])
-    expected = Detector.load(exported(kind))(tmp_path / "photo.jpg")
-    assert rows[:, 0].tolist() == expected.names != []
-    np.testing.assert_allclose(rows[:, 1].astype(float), expected.scores, atol=0.01)
-    np.testing.assert_allclose(rows[:, 2:].astype(float), expected.boxes, atol=0.2)
+def test_the_documented_client_gives_the_detectors_boxes(exported, photos, check_client, kind):
+    check_client("Portable ONNX", exported(kind), "model_portable.onnx", photos[0])
 
 
 def with_requirements(names):

@@ -9,25 +9,28 @@ from tensorbox.annotations import Annotation, Dataset
 from tensorbox.boxes import ious
 from tensorbox.evaluation.metrics import score
 from tensorbox.hypes.sections import Stitch
-from tensorbox.inference import merging, stitching
+from tensorbox.inference import stitching
+from tensorbox.inference.export import graph_stitching
 from tensorbox.system.runtime import tf
 
 
-def rule_of(tau, average, max_boxes, votes=1):
-    return Stitch(tau=tau, average=average, max_boxes=max_boxes, votes=votes)
+def rule_of(tau, average, max_boxes, votes=1, overlap=1):
+    return Stitch(tau=tau, average=average, max_boxes=max_boxes, votes=votes, overlap=overlap)
 
 
 @cache
 def traced(rnn_len, classes, rule):
     signature = [tf.TensorSpec([None, rnn_len, 4]), tf.TensorSpec([None, rnn_len, classes])]
-    return tf.function(lambda *grid: stitching.stitch(*grid, rule), signature, autograph=False)
+    return tf.function(
+        lambda *grid: graph_stitching.stitch(*grid, rule), signature, autograph=False
+    )
 
 
 def in_graph(boxes, scores, rule):
-    return merging.Found(*(x.numpy() for x in traced(*scores.shape[1:], rule)(boxes, scores)))
+    return stitching.Found(*(x.numpy() for x in traced(*scores.shape[1:], rule)(boxes, scores)))
 
 
-@pytest.fixture(params=[in_graph, merging.stitch], ids=["graph", "numpy"])
+@pytest.fixture(params=[in_graph, stitching.stitch], ids=["graph", "numpy"])
 def stitch(request):
     """Takes cells as lists of up to two (x1, x2, score); all boxes span 0 to 10 in y."""
 
@@ -42,7 +45,7 @@ def stitch(request):
     return run
 
 
-def by_definition(boxes, scores, tau, average, max_boxes, votes):
+def by_definition(boxes, scores, tau, average, max_boxes, votes, most_overlap=1):
     """The rule, word for word."""
     places = [place for place in np.ndindex(scores.shape) if scores[place] >= 0.001]
     undecided, rows = sorted(places, key=lambda place: -scores[place]), []
@@ -68,12 +71,21 @@ def by_definition(boxes, scores, tau, average, max_boxes, votes):
         group = [kept, *group] if average else [kept]
         box = np.average([boxes[each[:2]] for each in group], 0, [scores[each] for each in group])
         rows.append([*box, max(share * scores[kept], 0.001), kept[2]])
+    rows = np.array(sorted(rows, key=lambda row: -row[4]))
+    crowded = (ious(rows[:, :4], rows[:, :4]) > most_overlap) & (rows[:, 5] == rows[:, 5:])
+    halved = np.tril(crowded, -1).any(axis=1)
+    rows[halved, 4] = np.maximum(rows[halved, 4] / 2, 0.001)
     return np.array(sorted(rows, key=lambda row: -row[4])[:max_boxes])
 
 
 @pytest.mark.parametrize(
     ("rnn_len", "classes", "settings"),
-    [(3, 2, (0.5, True, 200, 1)), (1, 3, (0.0, False, 12, 1)), (4, 1, (0.25, True, 9, 4))],
+    [
+        (3, 2, (0.5, True, 200, 1)),
+        (1, 3, (0.0, False, 12, 1)),
+        (4, 1, (0.25, True, 9, 4)),
+        (2, 2, (0.65, True, 15, 1, 0.3)),
+    ],
 )
 def test_both_forms_follow_the_rule_on_random_crowds(rnn_len, classes, settings):
     for seed in range(8):
@@ -84,18 +96,18 @@ def test_both_forms_follow_the_rule_on_random_crowds(rnn_len, classes, settings)
         boxes = (boxes + random.uniform(-5, 5, boxes.shape)).astype(np.float32)
         scores = random.random((24, rnn_len, classes), np.float32) ** 4
         expected = by_definition(boxes, scores, *settings)
-        for form in (in_graph, merging.stitch):
+        for form in (in_graph, stitching.stitch):
             np.testing.assert_allclose(
                 np.column_stack(form(boxes, scores, rule_of(*settings))), expected, atol=1e-3
             )
 
 
-@pytest.mark.parametrize("form", [in_graph, merging.stitch], ids=["graph", "numpy"])
+@pytest.mark.parametrize("form", [in_graph, stitching.stitch], ids=["graph", "numpy"])
 def test_across_classes_an_object_keeps_one_class_above_a_tenth(form):
     def run(cells, across):
         boxes = np.float32([[[x, 0, x + 10, 10] for x, _ in cell] for cell in cells])
         scores = np.float32([[each for _, each in cell] for cell in cells])
-        found = form(boxes, scores, Stitch(tau=0.5, across_classes=across))
+        found = form(boxes, scores, Stitch(tau=0.5, votes=1, average=False, across_classes=across))
         rows = zip(found.boxes[:, 0], found.labels, found.scores.astype(float), strict=True)
         return [(x, label, round(score, 3)) for x, label, score in rows]
 
@@ -109,6 +121,15 @@ def test_across_classes_an_object_keeps_one_class_above_a_tenth(form):
     ]
     assert [score for _, _, score in run(cells, across=False)] == [0.9, 0.8, 0.7, 0.6, 0.5]
     assert run([[(0, [0, 0, 0])] * 2], across=True) == []
+
+
+@pytest.mark.parametrize("form", [in_graph, stitching.stitch], ids=["graph", "numpy"])
+def test_a_box_that_overlaps_better_ones_of_its_class_is_halved_once(form):
+    boxes = np.float32([[[x, 0, x + 10, 10] for x in (0, 4, 3, 8, 1)]])
+    scores = np.float32([[[0.9, 0], [0.8, 0], [0.7, 0], [0.6, 0], [0, 0.5]]])
+    found = form(boxes, scores, Stitch(votes=1, overlap=0.4, across_classes=False))
+    assert found.boxes[:, 0].tolist() == [0, 1, 4, 3, 8]  # the last overlaps only a halved one
+    assert found.scores.tolist() == pytest.approx([0.9, 0.5, 0.4, 0.35, 0.3])
 
 
 def test_a_box_that_cells_agree_on_outranks_a_surer_one_that_stands_alone(stitch):
@@ -176,8 +197,8 @@ def test_the_pairs_examined_grow_in_step_with_the_boxes():
     def pairs(side):
         corner = np.random.default_rng(0).uniform(0, 10 * side, (side**2, 2))
         boxes, labels = np.hstack([corner, corner + 30]), np.zeros(side**2, np.int32)
-        graph, _ = stitching._near_pairs(tf.constant(boxes, tf.float32), labels, 0.5)
-        return np.array([len(graph), len(merging.near_pairs(boxes, labels, 0.5)[0])])
+        graph, _ = graph_stitching._near_pairs(tf.constant(boxes, tf.float32), labels, 0.5)
+        return np.array([len(graph), len(stitching.near_pairs(boxes, labels, 0.5)[0])])
 
     assert (pairs(120) < 1.2 * 16 * pairs(30)).all()
 
@@ -194,7 +215,7 @@ def recorded(shared):
         centre = offset + (np.column_stack([column, row])[:, None] + 0.5) * side
         boxes = np.concatenate([centre - size / 2, centre + size / 2], -1).astype(np.float32)
         scores = grids[f"{name}.confidences"][..., None].astype(np.float32)
-        found = merging.stitch(boxes, scores, rule_of(case["tau"], False, 1000))
+        found = stitching.stitch(boxes, scores, rule_of(case["tau"], False, 1000))
         ours = np.column_stack(found[:2])
         results[name] = ours, grids[f"{name}.stitched"], grids[f"{name}.truth"]
     return results

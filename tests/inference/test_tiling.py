@@ -76,6 +76,13 @@ def test_across_classes_holds_between_tiles(painter, paint):
     assert painter({"stitch.across_classes": True})(image, tile=True).names == ["green"]
 
 
+def test_a_crowded_box_is_halved_in_its_tile_and_not_again(painter, paint):
+    frame = [(10, 10, 50, 14), (10, 46, 50, 50), (10, 10, 14, 50), (46, 10, 50, 50)]
+    image = paint((300, 100), *frame, (16, 16, 44, 44, 0, 204))  # their IoU is 0.49
+    found = painter({"stitch.overlap": 0.3})(image, min_conf=0, tile=True)
+    assert found.scores.tolist() == pytest.approx([1, 0.8])  # a PaintEngine lowers none itself
+
+
 def test_an_image_smaller_than_a_tile_gives_the_untiled_result(painter, paint):
     detector, image = painter(), paint((100, 73), (5, 5, 30, 30), (80, 50, 100, 73))
     np.testing.assert_array_equal(detector(image, tile=True).boxes, detector(image).boxes)

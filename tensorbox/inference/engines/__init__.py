@@ -7,7 +7,7 @@ from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.inference.description import JSON_NAME, JSON_PATH
 from tensorbox.inference.engines.base import Engine, Restitch
-from tensorbox.inference.merging import Found
+from tensorbox.inference.stitching import Found
 
 __all__ = ["SUFFIXES", "Engine", "Found", "format_of", "is_our_export", "load_engine"]
 

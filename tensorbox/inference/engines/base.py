@@ -9,7 +9,7 @@ import numpy as np
 from tensorbox import boxes as geometry
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.description import Description
-from tensorbox.inference.merging import Found
+from tensorbox.inference.stitching import Found
 from tensorbox.media.images import Size
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.description import JSON_NAME, Description, damaged_error
 from tensorbox.inference.engines.base import Engine, Restitch, from_serving
-from tensorbox.inference.merging import Found
 from tensorbox.inference.pipeline import Pipeline
+from tensorbox.inference.stitching import Found
 from tensorbox.model.onnx.session import Session
 
 PORTABLE_INPUT = "images"
@@ -52,6 +52,9 @@ class PortableEngine(Pipeline):
 
     def run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The network, as a `pipeline.RunNetwork`."""
+        if self._session.mixes_batches and len(images) > 1:
+            boxes, scores = zip(*(self.run(each[None]) for each in images), strict=True)
+            return np.concatenate(boxes), np.concatenate(scores)
         outputs = self._session(channels_first(images))
         sides = np.array(images.shape[2:0:-1] * 2, np.float32)
         return outputs["boxes"] * sides, outputs["scores"]

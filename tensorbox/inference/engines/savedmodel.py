@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorbox.inference.description import JSON_PATH, Description, damaged_error
 from tensorbox.inference.engines.base import Restitch, from_serving
-from tensorbox.inference.merging import Found
+from tensorbox.inference.stitching import Found
 from tensorbox.system.plain_paths import plain_for_reading
 from tensorbox.system.runtime import tf
 

@@ -1,20 +1,27 @@
 """Writing a checkpoint as an export, which appears only once it has been checked."""
 
-import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tensorbox.console import count, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.engines import SUFFIXES, format_of, is_our_export, load_engine
 from tensorbox.inference.engines.converted import described
-from tensorbox.inference.export.checking import check, sample_images
-from tensorbox.media.images import Size
+from tensorbox.inference.export.checking import check_8_bits, check_exact, choose_samples
+from tensorbox.media.images import Size, read_image
 from tensorbox.runs import find_checkpoint
 from tensorbox.runs.hypes_file import read_run_hypes
 from tensorbox.system.extras import import_extra
+from tensorbox.system.files import replacing
+from tensorbox.system.outputs import move_all
+
+if TYPE_CHECKING:
+    from tensorbox.inference.engines.checkpoint import CheckpointEngine
 
 _DEFAULT_NAMES = {
     "savedmodel": ("saved_model", ""),
@@ -30,7 +37,6 @@ _SAVED_MODEL_PARTS = {
     "assets",
     "assets.extra",
 }
-_CALIBRATION_IMAGES = 32
 
 
 def export(
@@ -42,12 +48,15 @@ def export(
     size: Size | None = None,
     int8: bool = False,
     calibration: Path | None = None,
+    min_conf: float | None = None,
     tau: float | None = None,
     max_boxes: int | None = None,
 ) -> Path:
     """Write the export and return its path. The arguments are the flags of `tensorbox export`."""
     if format_of(weights):
         raise TensorBoxError(f"{weights} is an export already. Name a run folder or a checkpoint.")
+    if min_conf is not None and not 0 <= min_conf <= 1:
+        raise TensorBoxError(f"--min_conf is {min_conf}. Give a score from 0 to 1.")
     format = _chosen_format(format, out, portable, size, int8)
     stem, suffix = _DEFAULT_NAMES[format]
     name = stem + "_portable" * portable + "_int8" * int8 + suffix
@@ -56,8 +65,6 @@ def export(
     if format in _RUNTIMES:
         import_extra(_RUNTIMES[format])
 
-    from tensorbox.inference.engines.checkpoint import CheckpointEngine
-
     hypes = read_run_hypes(folder)
     stored = described(hypes).stitched_with(tau, max_boxes)
     how = stored.preprocessing
@@ -65,44 +72,63 @@ def export(
         _warn_of_unfit(size, how)
         how = how.with_fixed_size(size)
     stored = stored.changed(preprocessing=how, hypes=_without_paths(stored.hypes))
+    samples = choose_samples(hypes.data, calibration, int8)
+
+    from tensorbox.inference.engines.checkpoint import CheckpointEngine
+
     checkpoint = CheckpointEngine(weights, hypes.model, stored)
-    network, description = checkpoint.network, checkpoint.description
-    samples = sample_images(how, hypes.data, calibration, _CALIBRATION_IMAGES if int8 else 4, int8)
+    if min_conf is not None:
+        checkpoint.description = stored.changed(threshold=min_conf, thresholds={})
     say(
         f"Exporting {checkpoint.source}"
-        + (f", calibrated on {count(len(samples.resized), 'image')}" if int8 else "")
+        + (f", calibrated on {count(len(samples.calibration), 'image')}" if int8 else "")
     )
     if int8 and (learned := len(checkpoint.ranges.by_filters)):
         say(f"Using the ranges that training learned for {count(learned, 'convolution')}.")
 
+    def read(paths: list[Path]) -> Iterator[np.ndarray]:
+        return (read_image(path, contrast=how.contrast) for path in paths)
+
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".", out.parent) as scratch:
-        partial = Path(scratch) / name
-        images = samples.originals if int8 else None
-        if format == "onnx":
-            from tensorbox.inference.export.onnx import encode
-
-            partial.write_bytes(encode(network, description, portable, images, checkpoint.ranges))
-        elif format == "litert":
-            from tensorbox.inference.export import litert
-
-            litert.write(network, description, partial, images or (), checkpoint.ranges)
-        else:
-            from tensorbox.inference.export import savedmodel
-
-            savedmodel.write(network, description, partial)
-        say(check(load_engine(partial), checkpoint, samples.resized, lossy=int8))
+        written = Path(scratch) / name
+        _write(checkpoint, format, portable, read(samples.calibration) if int8 else None, written)
+        check = check_8_bits if int8 else check_exact
+        say(check(load_engine(written), checkpoint, read(samples.checked)))
         if out.is_dir():  # in place, as it may be someone's working directory
-            for old in list(out.iterdir()):
-                if old.name in _SAVED_MODEL_PARTS:
-                    shutil.rmtree(old) if old.is_dir() else old.unlink()
-            shutil.copytree(partial, out, dirs_exist_ok=True)
+            move_all([out / part for part in _SAVED_MODEL_PARTS], Path(scratch) / "old")
+            for part in list(written.iterdir()):
+                part.rename(out / part.name)
         else:
-            partial.replace(out)
+            with replacing(out) as partial:
+                written.rename(partial)
 
     length = sum(file.stat().st_size for file in (out, *out.rglob("*")) if file.is_file())
     say(f"Wrote {out} ({length / 1e6:.1f} MB)")
     return out
+
+
+def _write(
+    checkpoint: "CheckpointEngine",
+    format: str,
+    portable: bool,
+    calibration: Iterator[np.ndarray] | None,
+    out: Path,
+) -> None:
+    """Each format imports its own converter. With `calibration`, the result is in 8 bits."""
+    network, description, ranges = checkpoint.network, checkpoint.description, checkpoint.ranges
+    if format == "onnx":
+        from tensorbox.inference.export.onnx import encode
+
+        out.write_bytes(encode(network, description, portable, calibration, ranges))
+    elif format == "litert":
+        from tensorbox.inference.export import litert
+
+        litert.write(network, description, out, calibration or (), ranges)
+    else:
+        from tensorbox.inference.export import savedmodel
+
+        savedmodel.write(network, description, out)
 
 
 def _without_paths(hypes: dict[str, Any]) -> dict[str, Any]:

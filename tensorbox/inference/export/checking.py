@@ -1,7 +1,8 @@
 """Comparing an export's final boxes with its checkpoint's, and the images that this takes."""
 
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,129 +11,153 @@ from PIL import Image
 
 from tensorbox import boxes as geometry
 from tensorbox.annotations import Problem, read_dataset, split_of
-from tensorbox.console import warn
+from tensorbox.console import count, muted
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Data
 from tensorbox.hypes.sizing import resized
 from tensorbox.inference.description import Preprocessing
-from tensorbox.inference.engines import Engine
-from tensorbox.inference.merging import Found
+from tensorbox.inference.engines import Engine, Found
+from tensorbox.inference.engines.probe import dead_leaves
 from tensorbox.media.images import find_images, read_image
 
+_CALIBRATION_IMAGES, _CHECKED_IMAGES = 32, 8
 _LEAST_COMPARED = 20  # a young model has no box above its threshold
 _LEAST_AGREEMENT = 0.8  # not all: stitching picks between near ties by the last digit
 
 
 class Samples(NamedTuple):
-    """Typical images, to calibrate and check an export on."""
+    """Typical images. Each is read when it is needed, as they can be large."""
 
-    resized: list[np.ndarray]  # to the size at which the network sees them
-    originals: Iterator[np.ndarray]  # each is read again when it is needed, as they can be large
+    calibration: list[Path]
+    checked: list[Path]  # none of them is in the calibration
 
 
-def sample_images(
-    how: Preprocessing, data: Data, given: Path | None, most: int, needed: bool
-) -> Samples:
-    """Up to `most` images from `given`, or else from the training set if it is still there.
+def choose_samples(data: Data, given: Path | None, int8: bool) -> Samples:
+    """Images from `given`, or else from the run's own sets if they are still there.
 
-    Finding none is an error if they are `needed` or were `given`.
+    The check prefers the run's own images, on which the checkpoint is known to find something.
     """
+    source, own = given or data.train_idl, {}
+    for split, labels in ("train", data.train_idl), ("test", data.test_idl):
+        with suppress(TensorBoxError), muted():
+            own[split] = _image_paths(Path(labels), data.label_format, split) if labels else []
+    typical = _image_paths(given, data.label_format, "train") if given else own.get("train", [])
+    if given and not typical:
+        raise TensorBoxError(f"{given} has no images. Name typical ones with --calibration.")
+    if not int8:
+        return Samples([], list(islice(_readable(typical), _CHECKED_IMAGES)))
 
-    def read(path: Path) -> np.ndarray:
-        return read_image(path, contrast=how.contrast)
-
-    images: dict[Path, np.ndarray] = {}
-    source = given or data.train_idl
-    cause = f"{source} lists none." if source else "the run does not record its training images."
-    try:
-        paths = _image_paths(Path(source), data.label_format) if source else []
-    except TensorBoxError as error:
-        paths, cause = [], str(error)
-    for index in np.random.default_rng(0).permutation(len(paths)):
-        try:
-            image = read(paths[index])
-        except TensorBoxError as error:
-            cause = str(error)
-            continue
-        seen = how.seen((image.shape[1], image.shape[0]))
-        images[paths[index]] = resized(image, seen)
-        if len(images) == most:
-            break
-    if not images and (needed or given):
+    usable = list(islice(_readable(typical), _CALIBRATION_IMAGES + _CHECKED_IMAGES))
+    calibration = usable[:_CALIBRATION_IMAGES]
+    taken = {path.resolve() for path in calibration}
+    others = (p for p in own.get("test", []) + own.get("train", []) if p.resolve() not in taken)
+    checked = list(islice(_readable(others), _CHECKED_IMAGES))
+    if not checked:
+        held = -(-len(usable) // 5)
+        calibration, checked = usable[held:], usable[:held]
+    if not calibration:
+        found = f"{source} gives {len(usable)}" if source else "the run records none"
         raise TensorBoxError(
-            f"There are no images to calibrate on: {cause} "
+            f"8 bits need images to calibrate on and others to check on, but {found}. "
             "Name a folder of typical images with --calibration."
         )
-    return Samples(list(images.values()), map(read, images))
+    return Samples(calibration, checked)
 
 
-def _image_paths(source: Path, label_format: str) -> list[Path]:
-    """The training split of a data set, or else all the images in a folder."""
+def _image_paths(source: Path, label_format: str, split: str) -> list[Path]:
+    """That split of a data set, or else all the images in a folder, in a fixed random order."""
     problems: list[Problem] = []
     dataset = read_dataset(source, problems, label_format=label_format)
-    paths = [each.path for each in (split_of(dataset, "train") or dataset).annotations]
+    paths = [each.path for each in (split_of(dataset, split) or dataset).annotations]
     if not paths and source.is_dir():
         paths = find_images(source)
     if not paths and problems:
-        raise TensorBoxError(str(problems[0]))
-    return paths
+        raise TensorBoxError(f"{problems[0]} Name typical images with --calibration.")
+    return [paths[index] for index in np.random.default_rng(0).permutation(len(paths))]
 
 
-def check(export: Engine, checkpoint: Engine, images: Sequence[np.ndarray], lossy: bool) -> str:
-    """Run both engines on a mosaic of `images`, and return a line on how well their boxes agree.
+def _readable(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        with suppress(TensorBoxError):
+            read_image(path)
+            yield path
 
-    Too little agreement is an error, or for a `lossy` export a warning.
-    """
+
+def check_exact(export: Engine, checkpoint: Engine, images: Iterable[np.ndarray]) -> str:
+    """Run both on a mosaic of `images`. Return a line on how well they agree, or raise it."""
     image = _large_image(checkpoint.description.preprocessing, images)
-    (ours, _), (theirs, _) = export(image), checkpoint(image)
-    least_iou, score_gap = (0.5, 0.2) if lossy else (0.95, 0.01)
-    agree = np.concatenate(
-        [
-            _found_in(first, second, checkpoint.description.threshold, least_iou, score_gap)
-            for first, second in ((ours, theirs), (theirs, ours))
-        ]
-    )
+    ours, theirs = export(image)[0], checkpoint(image)[0]
+    agree = []
+    for first, second in (ours, theirs), (theirs, ours):
+        best = first.take(slice(max(_LEAST_COMPARED, len(_counted(first, checkpoint).scores))))
+        agree += _found_in(best, second, 0.95, 0.01)
     where = f"on a {image.shape[1]}x{image.shape[0]} image"
-    if not len(agree):
+    if not agree:
         return f"Neither it nor the checkpoint finds a box {where}, so no boxes were compared."
     line = (
-        f"It and the checkpoint agree on {agree.mean():.0%} of their {len(agree):,} best boxes "
-        f"{where} (IoU {least_iou} or more, scores within {score_gap})."
+        f"It and the checkpoint agree on {np.mean(agree):.0%} of their {len(agree):,} best boxes "
+        f"{where} (IoU 0.95 or more, scores within 0.01)."
     )
-    if agree.mean() < _LEAST_AGREEMENT and not lossy:
+    if np.mean(agree) < _LEAST_AGREEMENT:
         raise TensorBoxError(
             f"The export was not written. {line} That is too few. "
             "Upgrade the converter and its runtime, or try another --format."
         )
-    if agree.mean() < _LEAST_AGREEMENT:
-        warn("8 bits changed this model's boxes. Compare the two with `tensorbox evaluate`.")
     return line
 
 
-def _found_in(
-    first: Found, second: Found, threshold: float, least_iou: float, score_gap: float
-) -> np.ndarray:
-    """For each of the best boxes of `first`, whether `second` has it."""
-    best = first.take(slice(max(_LEAST_COMPARED, (first.scores >= threshold).sum())))
+def check_8_bits(export: Engine, checkpoint: Engine, images: Iterable[np.ndarray]) -> str:
+    """Run both on `images`. Return a line on how well their counted boxes agree, or raise it."""
+    results = [(export(image)[0], checkpoint(image)[0]) for image in images]
+    agree, our_count, their_count = [], 0, 0
+    for ours, theirs in results:
+        our_count += len((counted := _counted(ours, checkpoint)).scores)
+        agree += _found_in(counted, theirs, 0.5, 0.2)
+        their_count += len((counted := _counted(theirs, checkpoint)).scores)
+        agree += _found_in(counted, ours, 0.5, 0.2)
+    where = f"in {count(len(results), 'image')} that it was not calibrated on"
+    if not their_count:
+        raise TensorBoxError(
+            f"The export was not written, because it cannot be checked: the checkpoint counts "
+            f"nothing {where}. Name images with objects with --calibration, or lower --min_conf."
+        )
+    line = (
+        f"It counts {our_count:,} and the checkpoint {their_count:,} {where}. They agree on "
+        f"{np.mean(agree):.0%} of those boxes (IoU 0.5 or more, scores within 0.2)."
+    )
+    allowed = max(1, (1 - _LEAST_AGREEMENT) * their_count)
+    if not our_count or abs(our_count - their_count) > allowed or np.mean(agree) < _LEAST_AGREEMENT:
+        raise TensorBoxError(
+            f"The export was not written. {line} 8 bits change this model too much. "
+            "Name more typical images with --calibration, or leave out --int8."
+        )
+    return line
+
+
+def _counted(found: Found, model: Engine) -> Found:
+    return found.take(found.scores >= model.description.by_label[found.labels])
+
+
+def _found_in(first: Found, second: Found, least_iou: float, score_gap: float) -> list[bool]:
+    """For each box of `first`, whether `second` has it."""
     # An untrained classic network gives specks, whose IoU and very existence hang on rounding.
-    best = best.take(geometry.sizes(best.boxes).min(axis=1) > 0.001)
-    same = geometry.ious(best.boxes, second.boxes) >= least_iou
-    same |= np.abs(best.boxes[:, None] - second.boxes).max(axis=2) < 0.25
-    same &= np.abs(best.scores[:, None] - second.scores) <= score_gap
-    return (same & (best.labels[:, None] == second.labels)).any(axis=1)
+    first = first.take(geometry.sizes(first.boxes).min(axis=1) > 0.001)
+    same = geometry.ious(first.boxes, second.boxes) >= least_iou
+    same |= np.abs(first.boxes[:, None] - second.boxes).max(axis=2) < 0.25
+    same &= np.abs(first.scores[:, None] - second.scores) <= score_gap
+    return (same & (first.labels[:, None] == second.labels)).any(axis=1).tolist()
 
 
-def _large_image(how: Preprocessing, images: Sequence[np.ndarray]) -> np.ndarray:
+def _large_image(how: Preprocessing, images: Iterable[np.ndarray]) -> np.ndarray:
     """A mosaic with odd sides, so large that it has to be shrunk for the network."""
     width = min(max(1601, int(1.3 * max(how.tile)) | 1), 6001)
     size = width, int(width * 0.6) | 1
     seen = how.seen(size)
-    random = np.random.default_rng(0)
-    if not images:
-        images = [resized(random.integers(256, size=(24, 32, 3), dtype=np.uint8), seen)]
-    canvas, step = Image.new("RGB", seen), np.min([each.shape[:2] for each in images], axis=0)
+    parts = [resized(each, how.seen((each.shape[1], len(each)))) for each in images]
+    parts = parts or [dead_leaves(seed) for seed in range(2)]
+    canvas, step = Image.new("RGB", seen), np.min([each.shape[:2] for each in parts], axis=0)
     for index, (y, x) in enumerate(product(range(0, seen[1], step[0]), range(0, seen[0], step[1]))):
-        canvas.paste(Image.fromarray(images[index % len(images)]), (x, y))
+        canvas.paste(Image.fromarray(parts[index % len(parts)]), (x, y))
     # Noise keeps flat or repeated regions from giving cells exactly equal scores.
-    noisy = np.asarray(canvas) + random.integers(-3, 4, (seen[1], seen[0], 3), np.int16)
-    return resized(noisy.clip(0, 255).astype(np.uint8), size)
+    noise = np.random.default_rng(0).integers(-3, 4, (seen[1], seen[0], 3), np.int16)
+    return resized((np.asarray(canvas) + noise).clip(0, 255).astype(np.uint8), size)

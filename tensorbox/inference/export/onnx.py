@@ -32,7 +32,7 @@ def encode(
     def as_input(image: np.ndarray) -> np.ndarray:
         return channels_first(network_input(how, image).pixels[None]) if portable else image[None]
 
-    model = _portable(network, how.fixed_size) if portable else _serving(network, description)
+    model = portable_model(network, how.fixed_size) if portable else _serving(network, description)
     if calibration is not None:
         model = quantised(model, map(as_input, calibration), ranges.around)
     model.producer_name, model.producer_version = "TensorBox", __version__
@@ -47,7 +47,7 @@ def _serving(network: Network, description: Description) -> Any:
     return model
 
 
-def _portable(network: Network, size: Size | None) -> Any:
+def portable_model(network: Network, size: Size | None) -> Any:
     """From floats [batch, 3, height, width] to every cell's boxes, as fractions, and scores."""
 
     def cells(images: tf.Tensor) -> dict[str, tf.Tensor]:

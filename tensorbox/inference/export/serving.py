@@ -2,7 +2,7 @@
 
 from tensorbox.hypes.sections import Stitch
 from tensorbox.inference.description import Preprocessing
-from tensorbox.inference.stitching import stitch
+from tensorbox.inference.export.graph_stitching import stitch
 from tensorbox.model.network import Network
 from tensorbox.system.runtime import tf
 
