@@ -5,13 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorbox.cli.flags import add_label_format_argument
+from tensorbox.cli.flags import add_label_format_argument, add_model_arguments
 from tensorbox.console import command_line, count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
 
 if TYPE_CHECKING:
-    from tensorbox.annotations import Dataset
     from tensorbox.labelling.project import Project
 
 
@@ -19,26 +18,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="FOLDER_OR_VIDEO", help="a folder of images, or a video to sample")
     add("--classes", metavar="A,B", default="", help="class names; the page can add more")
-    add("--weights", metavar="W", help="a run folder, checkpoint or export that suggests boxes")
+    add_model_arguments(parser, required=False).add_argument(
+        "--predictions", metavar="FILE", help="suggest the boxes that `predict` has saved"
+    )
     add("--labels", metavar="PATH", help="labels in any format to start from; they are only read")
     add_label_format_argument(parser)
+    add("--point_size", metavar="PX", help="label with dots, on objects of this many pixels across")
+    add("--only", metavar="FILE", help="show only the images whose paths this file lists")
     add("--port", metavar="N", type=int, help="the port on 127.0.0.1 (8642, or any that is free)")
     add("--no_browser", action="store_true", help="print the link without opening it")
 
 
 def run(options: argparse.Namespace) -> None:
-    from tensorbox.annotations import read_dataset
     from tensorbox.labelling.api import USUAL_PORT, server_for
     from tensorbox.labelling.project import Project
     from tensorbox.pages.server import listen
 
-    labels = (
-        read_dataset(options.labels, label_format=options.label_format or "")
-        if options.labels
-        else None
-    )
     with listen(options.port, USUAL_PORT) as listener, Project(_folder(options.source)) as project:
-        _prepare(project, options, labels)
+        _prepare(project, options)
         server = server_for(project, listener)
         images = count(len(project.listing.ids), "image")
         say(f"Labelling {images} in {project.folder}. Open this link, and stop with Ctrl-C:")
@@ -64,30 +61,46 @@ def _folder(source: str) -> Path:
     return frames_of(path).resolve()
 
 
-def _prepare(project: "Project", options: argparse.Namespace, labels: "Dataset | None") -> None:
-    """Apply --classes, --labels and --weights. Each may add to the classes of the one before."""
-    from tensorbox.annotations import UNNAMED
-    from tensorbox.labelling.importing import import_labels
+def _prepare(project: "Project", options: argparse.Namespace) -> None:
+    """Apply the flags. --classes, --labels and the model may each add to the classes."""
+    from tensorbox.annotations import UNNAMED, read_dataset
+    from tensorbox.annotations.points import PointSize
+    from tensorbox.labelling import importing
 
-    for name in filter(str.strip, options.classes.split(",")):
-        project.store.add_class(name)
-    if labels:
-        import_labels(labels, project)
-    if options.weights:
+    store, assistant = project.store, project.assistant
+    if options.only:
+        importing.list_only(expanded(options.only), project)
+    importing.add_classes(filter(str.strip, options.classes.split(",")), store)
+    if options.point_size:
+        first = project.folder / next(iter(project.listing.ids))
+        store.use_dots(PointSize(options.point_size).pixels_in(first))
+    if options.labels:
+        format, size = options.label_format or "", store.point_size or ""
+        labels = read_dataset(options.labels, label_format=format, point_size=size)
+        importing.import_labels(labels, project)
+
+    if options.predictions:
+        importing.suggest_from(read_dataset(options.predictions), project)
+    elif options.weights:
         say("Loading the model.")
-        project.assistant.start_from(expanded(options.weights).absolute())
-        if project.store.models[-1].images:
+        assistant.load_weights(expanded(options.weights).absolute())
+        if assistant.trained:
             say("Suggestions come from --weights. Leave it out to use the model trained here.")
+    elif options.find and not assistant.trained:
+        say("Loading the model.")
+        assistant.find(list(options.find))
     else:
-        project.assistant.resume()
-    if not project.store.classes:
-        project.store.add_class(UNNAMED)
+        if options.find:
+            say("Suggestions come from the model trained here, which has replaced --find.")
+        assistant.resume()
+    if not store.classes.names:
+        store.add_class(UNNAMED)
 
 
 def _say_what_is_next(project: "Project") -> None:
     done = sum(each.status == "done" for each in project.summaries().values())
     say(f"\nStopped with {count(done, 'confirmed image')}, saved in {project.store.file}.")
-    if project.store.models:
-        say(f"The newest model is {project.folder / project.store.models[-1].weights}.")
+    if model := project.assistant.trained:
+        say(f"The newest model is {project.folder / model.weights}.")
     if done:
         say(f"To train: {command_line('tensorbox', 'train', '--train_boxes', project.folder)}")

@@ -4,10 +4,10 @@ import io
 import socket
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from PIL import Image
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt
 from starlette.responses import Response
 
 from tensorbox.annotations.builder import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
@@ -15,7 +15,8 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
-from tensorbox.labelling.store import Box, Effort, Record
+from tensorbox.labelling.records import Box, Record, Status
+from tensorbox.labelling.store import Conflict, Effort
 from tensorbox.media.images import read_image
 from tensorbox.pages.server import Handlers, Server
 
@@ -45,11 +46,21 @@ class Offer(BaseModel):
     boxes: Boxes
 
 
-class Edit(BaseModel):
-    revision: int  # the one that was edited
-    status: Literal["started", "done"]
+class Labels(BaseModel):
     boxes: Boxes
+
+
+class Edit(Labels):
+    """A `Record`, whose revision is the one that was edited."""
+
+    revision: int
+    status: Status
     handled: Boxes = ()
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    finished: bool = False
+    reviewed: bool = False
+    writer: str = Field("", pattern=r"^[\w-]{0,40}$")
+    serial: int = Field(0, ge=0, lt=2**31)
     offer: Offer | None = None
 
 
@@ -62,9 +73,17 @@ class Skipped(BaseModel):
     skipped: list[str] = []
 
 
-class ClassName(BaseModel):
+class Name(BaseModel):
     name: str
-    id: int | None = None  # of the class to rename
+
+
+class Removal(BaseModel):
+    id: int
+    successor: int | None = None  # the class that gets its boxes
+
+
+class Renaming(Name):
+    id: int
 
 
 class Length(BaseModel):
@@ -83,9 +102,12 @@ def server_for(project: Project, listener: socket.socket) -> Server:
         "GET /images/{id}/labels": api.labels,
         "PUT /images/{id}/labels": api.save,
         "GET /images/{id}/suggestions": api.suggestions,
+        "POST /images/{id}/doubts": api.doubts,
         "POST /next": api.next,
-        "POST /disagreements": api.disagreements,
-        "POST /classes": api.name_class,
+        "POST /review": api.review,
+        "POST /classes": api.add_class,
+        "PUT /classes": api.rename_class,
+        "DELETE /classes": api.remove_class,
         "POST /confirm-imported": api.confirm_imported,
         "POST /training": api.train,
         "DELETE /training": api.stop_training,
@@ -106,25 +128,35 @@ class Api:
         stored = self._store.summaries()
         present = {name: each for name, each in stored.items() if name in listing.ids}
         is_new = since.listing != listing.version
-        boxes: Counter[int] = Counter()
+        confirmed: Counter[int] = Counter()
+        drawn: Counter[int] = Counter()
+        for each in stored.values():
+            drawn.update(each.counts)
         for each in present.values():
-            if each.status == "done":
-                boxes.update(each.counts)
+            confirmed.update(each.counts if each.status == "done" else {})
+        absent = (stored.keys() - present) & set(self._project.only or stored)
         return {
             "folder": {"id": id_of(str(self._project.folder)), "name": self._project.folder.name},
             "revision": revision,
             "listing": listing.version,
             "images": list(listing.names.items()) if is_new else None,
             "changes": [
-                (listing.ids[name], each.status, each.revision, sum(each.counts.values()))
+                (
+                    listing.ids[name],
+                    each.status,
+                    each.revision,
+                    sum(each.counts.values()),
+                    each.reviewed,
+                )
                 for name, each in present.items()
                 if is_new or each.revision > since.revision
             ],
-            "missing": sum(each.status == "done" for n, each in stored.items() if n not in present),
+            "missing": sum(stored[name].status == "done" for name in absent),
             "classes": [
-                {"id": id, "name": name, "boxes": boxes[id]}
-                for id, name in sorted(self._store.classes.items())
+                {"id": id, "name": name, "boxes": confirmed[id], "allBoxes": drawn[id]}
+                for id, name in self._store.classes.names.items()
             ],
+            "pointSize": self._store.point_size,
             **self._model_state(),
         }
 
@@ -138,21 +170,19 @@ class Api:
         return Response(encoded.getvalue(), media_type=f"image/{kind}")
 
     def labels(self, id: str) -> dict[str, Any]:
-        return vars(self._store.record(self._name(id)))
+        return vars(self._project.record(self._name(id)))
 
     def save(self, id: str, edit: Edit) -> dict[str, Any]:
-        name = self._name(id)
-        for box in edit.boxes:
-            if box.class_id not in self._store.classes and not (
-                box.ignore and box.class_id is None
-            ):
-                raise TensorBoxError("A box has a class that does not exist. Reload the page.")
-        effort = None
+        """Answers with what is stored now, which is another's edit if there is a conflict."""
+        name, effort = self._name(id), None
         if edit.offer and edit.status == "done":
             needed = corrections(edit.offer.boxes, edit.boxes, _UNTOUCHED_IOU).total
             effort = Effort(edit.offer.model, sum(not box.ignore for box in edit.boxes), needed)
-        record = Record(edit.status, edit.boxes, edit.handled, revision=edit.revision)
-        return {"revision": self._store.save(name, record, effort)}
+        edited = Record(**{key: value for key, value in edit if key != "offer"})
+        try:
+            return {"record": vars(self._store.save(name, edited, effort)), "conflict": False}
+        except Conflict:
+            return {"record": vars(self._store.record(name)), "conflict": True}
 
     def suggestions(self, id: str) -> dict[str, Any]:
         name, loaded = self._name(id), self._assistant.loaded
@@ -160,24 +190,33 @@ class Api:
             return {"model": None, "boxes": []}
         return {"model": loaded.model.id, "boxes": self._project.suggestions(name, loaded)}
 
+    def doubts(self, id: str, labels: Labels) -> list[dict[str, Any]]:
+        loaded = self._assistant.loaded
+        found = self._project.doubts(self._name(id), labels.boxes, loaded) if loaded else []
+        return [each._asdict() for each in found]
+
     def next(self, request: Skipped) -> dict[str, Any]:
         names = self._project.listing.names
         name = self._project.next_image({names[id] for id in request.skipped if id in names})
         return {"id": name and id_of(name)}
 
-    def disagreements(self) -> dict[str, int]:
+    def review(self) -> dict[str, float]:
         """The first such request sets the model to look at every labelled image."""
         self._project.is_reviewing = True
-        return {id_of(name): number for name, number in self._project.disagreements().items()}
+        return {id_of(name): weight for name, weight in self._project.priorities().items()}
 
-    def name_class(self, request: ClassName) -> dict[str, Any]:
-        if request.id is None:
-            return {"id": self._store.add_class(request.name)}
-        self._store.rename_class(request.id, request.name)
-        return {"id": request.id}
+    def add_class(self, new: Name) -> dict[str, Any]:
+        self._store.change_classes(lambda classes: classes.added(new.name))
+        return {"id": self._store.classes.id_of(new.name)}
+
+    def rename_class(self, change: Renaming) -> None:
+        self._store.change_classes(lambda classes: classes.renamed(change.id, change.name))
+
+    def remove_class(self, change: Removal) -> None:
+        self._store.change_classes(lambda classes: classes.without(change.id, change.successor))
 
     def confirm_imported(self) -> None:
-        self._store.confirm_imported()
+        self._store.confirm_imported(self._project.listing.ids)
 
     def train(self, length: Length) -> None:
         self._project.train(["--max_minutes", length.minutes])
@@ -200,18 +239,12 @@ class Api:
             state["model"] = {
                 "id": loaded.model.id,
                 "images": loaded.model.images,
-                "path": str(self._project.folder / loaded.model.weights),
+                "note": loaded.note,
                 "threshold": loaded.suggester.threshold,
             }
         if training:
-            step, ap50 = training.progress()
             left = max(60 * self._minutes - training.seconds, 0)
-            state["training"] = {
-                "seconds": training.seconds,
-                "left": left,
-                "step": step,
-                "ap50": ap50,
-            }
+            state["training"] = {"seconds": training.seconds, "left": left, "step": training.step}
         for model in self._store.models:
             if own := [effort for effort in efforts if effort.model == model.id]:
                 state["efforts"].append(

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorbox.errors import TensorBoxError
-from tensorbox.labelling.store import Box, Model, Store
-from tensorbox.labelling.suggesting import Suggester
-from tensorbox.labelling.trainer import Training
+from tensorbox.labelling.store import Model, Store
+from tensorbox.labelling.suggesting import Running, Suggester
+from tensorbox.labelling.trainer import Training, verdict
 
 
 class Loaded(NamedTuple):
@@ -18,23 +16,14 @@ class Loaded(NamedTuple):
 
     model: Model
     suggester: Suggester
-
-    def suggestions(self, rows: np.ndarray) -> list[tuple[Box, float]]:
-        """The rows of `Suggester.detect` as boxes with scores, less those of other classes."""
-        ids = [self.model.classes.get(name) for name in self.suggester.classes]
-        rounded = rows.astype(np.float64).round(4).tolist()
-        return [
-            (Box(x1, y1, x2, y2, ids[int(label)], False), score)
-            for x1, y1, x2, y2, label, score in rounded
-            if ids[int(label)] is not None and x1 < x2 and y1 < y2
-        ]
+    note: str  # what the page says about it
 
 
 class Assistant:
     """Training and loading happen in the background. A failure leaves the last model in use."""
 
-    def __init__(self, folder: Path, logdir: Path, store: Store) -> None:
-        self._folder, self._logdir, self._store = folder, logdir, store
+    def __init__(self, folder: Path, work: Path, store: Store) -> None:
+        self._folder, self._work, self._store = folder, work, store
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._closed = False
@@ -47,36 +36,36 @@ class Assistant:
         """Whether a model is being trained or loaded."""
         return self._thread is not None and self._thread.is_alive()
 
-    def start_from(self, weights: Path) -> None:
-        """Use the model that `--weights` names. Where there are no classes yet, take its own."""
-        suggester = Suggester(weights)
-        try:
-            given = (str(weights), 0, self._matched(suggester.classes, weights))
-            known = next((model for model in self._store.models if model[1:] == given), None)
-            self._use(Loaded(known or self._store.add_model(*given), suggester))
-        except BaseException:
-            suggester.close()
-            raise
+    @property
+    def trained(self) -> Model | None:
+        """The newest model that was trained on the page."""
+        return next((model for model in reversed(self._store.models) if model.images), None)
+
+    def load_weights(self, weights: Path) -> None:
+        self._adopt(Running(weights, self._work / "found"), "--weights", str(weights))
+
+    def find(self, names: list[str]) -> None:
+        self._adopt(Running(names, self._work / "found"), "--find")
+
+    def use_predictions(self, saved: Suggester) -> None:
+        self._adopt(saved, "--predictions")
 
     def resume(self) -> None:
-        """Load the newest model, if there is one."""
-        if self._store.models:
-            self._thread = threading.Thread(target=self._load_newest, daemon=True)
+        """Load the newest trained model, or else the last that --weights named, if there is one."""
+        if model := self.trained or self._given():
+            self._thread = threading.Thread(target=self._load, args=[model], daemon=True)
             self._thread.start()
 
     def train(self, flags: Sequence[object], images: int) -> None:
         """Start `tensorbox train` with these flags on the `images` confirmed images."""
-        from tensorbox.inference.engines import format_of  # it would delay the server's start
-
         with self._lock:
             if self.is_busy:
                 raise TensorBoxError("A model is being trained or loaded. Wait for it, or stop it.")
-            weights = self.loaded and self._folder / self.loaded.model.weights
-            if weights and not format_of(weights):  # an export cannot be trained further
-                flags = [*flags, "--weights", weights]
+            if self.loaded and self._can_go_on_from(self.loaded.model):
+                flags = [*flags, "--weights", self._folder / self.loaded.model.weights]
             flags = [*flags, "--set", "logging.keep_checkpoints=1"]
-            classes = {name: id for id, name in self._store.classes.items()}
-            self.training, self.problem = Training(self._folder, self._logdir, flags), ""
+            classes = {name: id for id, name in self._store.classes.names.items()}
+            self.training, self.problem = Training(self._store.file, self._work / "runs", flags), ""
             arguments = (self.training, images, classes)
             self._thread = threading.Thread(target=self._follow, args=arguments, daemon=True)
             self._thread.start()
@@ -104,36 +93,68 @@ class Assistant:
             self.wait()
         self._use(None)
 
-    def _matched(self, names: list[str], weights: Path) -> dict[str, int]:
-        store = self._store
-        if not store.classes:
-            return {name: store.add_class(name) for name in names}
-        known = {name: id for name in names if (id := store.class_named(name)) is not None}
-        if not known and len(names) == len(store.classes) == 1:
-            return {names[0]: next(iter(store.classes))}
-        if not known:
-            raise TensorBoxError(
-                f"{weights}: it finds {', '.join(names[:8])}, but the classes here are "
-                f"{', '.join(store.classes.values())}. Name one of its classes in --classes."
-            )
-        return known
+    def _given(self) -> Model | None:
+        return next((model for model in reversed(self._store.models) if model.weights), None)
+
+    def _can_go_on_from(self, model: Model) -> bool:
+        """Weights bring their layers along, so only the user's own may be of unusual ones."""
+        from tensorbox.hypes import load_hypes  # these would delay the server's start
+        from tensorbox.inference.engines import format_of
+        from tensorbox.runs.hypes_file import read_run_hypes
+
+        weights = self._folder / model.weights
+        if not model.weights or format_of(weights):  # an export cannot be trained
+            return False
+        if self._given():
+            return True
+        own, usual = read_run_hypes(weights), load_hypes({"recipe": "tuned"})
+        return (own.slim_basename, own.semantic_model) == (
+            usual.slim_basename,
+            usual.semantic_model,
+        )
+
+    def _adopt(self, suggester: Suggester, flag: str, weights: str = "") -> None:
+        """Use the model that a flag names."""
+        try:
+            given = (weights, 0, self._matched(suggester.classes, flag))
+            known = next((model for model in self._store.models if model[1:] == given), None)
+            model = known or self._store.add_model(*given)
+            self._use(Loaded(model, suggester, f"Suggestions come from {flag}."))
+        except BaseException:
+            suggester.close()
+            raise
+
+    def _matched(self, names: list[str], flag: str) -> dict[str, int]:
+        """The ids of a model's classes. They are added if asked for by name, or if none exist."""
+        classes = self._store.classes
+        if len(names) == len(classes.names) == 1 and not classes.knows(names[0]):
+            return {names[0]: next(iter(classes.names))}
+        find = classes.id_of if classes.names and flag == "--weights" else self._store.add_class
+        if known := {name: id for name in names if (id := find(name)) is not None}:
+            return known
+        raise TensorBoxError(
+            f"{flag} finds {', '.join(names[:8]) or 'nothing'}, but the classes here are "
+            f"{', '.join(classes.names.values())}. Name one of its classes in --classes."
+        )
 
     def _follow(self, training: Training, images: int, classes: dict[str, int]) -> None:
+        model = None
         try:
-            run = training.wait()
-            if run:
-                self._store.add_model(run.relative_to(self._folder).as_posix(), images, classes)
+            if run := training.wait():
+                weights = run.relative_to(self._folder).as_posix()
+                model = self._store.add_model(weights, images, classes)
         except TensorBoxError as error:
-            run, self.problem = None, f"Training failed: {error}"
+            self.problem = f"Training failed: {error}"
         finally:
             self.training = None
-        if run and not self._closed:
-            self._load_newest()
+        if model and not self._closed:
+            self._load(model)
 
-    def _load_newest(self) -> None:
-        model = self._store.models[-1]
+    def _load(self, model: Model) -> None:
+        weights = self._folder / model.weights
+        note = verdict(weights) if model.images else f"Suggestions come from {weights.name}."
         try:
-            self._use(Loaded(model, Suggester(self._folder / model.weights)))
+            self._use(Loaded(model, Running(weights, self._work / "found"), note))
         except TensorBoxError as error:
             self.problem = f"The model could not be loaded: {error}"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.boxes import areas, intersections, ious
-from tensorbox.labelling.store import Box
+from tensorbox.labelling.records import Box, class_ids, corners
 
 _SAME_OBJECT = 0.3  # below this IoU, it is as quick to draw a new box as to move the suggestion
 
@@ -28,9 +28,9 @@ def corrections(suggested: Sequence[Box], labels: Sequence[Box], good_iou: float
     that lies mostly in an ignore region needs none either, because the page does not show it.
     """
     objects = [box for box in labels if not box.ignore]
-    found = _corners(suggested)
-    overlap = ious(found, _corners(objects))  # [suggestions, objects]
-    good = (overlap >= good_iou) & np.equal.outer(_class_ids(suggested), _class_ids(objects))
+    found = corners(suggested)
+    overlap = ious(found, corners(objects))  # [suggestions, objects]
+    good = (overlap >= good_iou) & np.equal.outer(class_ids(suggested), class_ids(objects))
 
     rows, columns = np.nonzero(overlap >= _SAME_OBJECT)
     spare, missed = np.ones(len(suggested), bool), np.ones(len(objects), bool)
@@ -41,14 +41,6 @@ def corrections(suggested: Sequence[Box], labels: Sequence[Box], good_iou: float
             spare[row] = missed[column] = False
             fixed += not good[row, column]
 
-    regions = _corners([box for box in labels if box.ignore])
+    regions = corners([box for box in labels if box.ignore])
     hidden = intersections(found, regions).max(axis=1, initial=0) > areas(found) / 2
     return Corrections(int(missed.sum()), fixed, int((spare & ~hidden).sum()))
-
-
-def _corners(boxes: Sequence[Box]) -> np.ndarray:
-    return np.array([box[:4] for box in boxes], np.float64).reshape(-1, 4)
-
-
-def _class_ids(boxes: Sequence[Box]) -> np.ndarray:
-    return np.array([box.class_id for box in boxes], np.float64)

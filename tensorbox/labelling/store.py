@@ -6,65 +6,49 @@ Every change is one transaction, so a kill or a full disk leaves the file as it 
 import json
 import sqlite3
 import threading
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tensorbox.annotations.formats.label_store import (
-    STORE_NAME,
-    STORE_VERSION,
-    reading,
-    transaction,
-)
+from tensorbox.annotations.formats.label_store import STORE_NAME, reading, transaction
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.images import Size
+from tensorbox.labelling.classes import Classes, Former
+from tensorbox.labelling.records import Box, Record, Status
 
-MAX_CLASS_NAME = 100
-
-Status = Literal["new", "imported", "started", "done"]
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE tensorbox (format_version INTEGER NOT NULL);
-INSERT INTO tensorbox VALUES ({STORE_VERSION});
-CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
-CREATE TABLE images (
-    name TEXT PRIMARY KEY, status TEXT NOT NULL, revision INTEGER NOT NULL, counts TEXT NOT NULL,
-    size TEXT NOT NULL, boxes TEXT NOT NULL, handled TEXT NOT NULL
-);
-CREATE TABLE models (
-    id INTEGER PRIMARY KEY, weights TEXT NOT NULL, images INTEGER NOT NULL, classes TEXT NOT NULL
-);
-CREATE TABLE efforts (
-    name TEXT PRIMARY KEY, model INTEGER NOT NULL, boxes INTEGER NOT NULL,
-    corrections INTEGER NOT NULL
-);
-COMMIT;
-"""
-
-
-class Box(NamedTuple):
-    x1: float
-    y1: float
-    x2: float
-    y2: float
-    class_id: int | None  # None in an ignore region that holds for every class
-    ignore: bool
-
-
-@dataclass(frozen=True)
-class Record:
-    """All that is stored about one image."""
-
-    status: Status = "new"
-    boxes: tuple[Box, ...] = ()
-    handled: tuple[Box, ...] = ()  # suggestions that the user has accepted or rejected
-    size: Size | None = None  # as imported labels state it, which may undo an EXIF rotation
-    revision: int = 0  # each change in the store takes the next number
+# Each script makes the next format version from the one before. A new file gets them all.
+_MIGRATIONS = (
+    """
+    CREATE TABLE tensorbox (format_version INTEGER NOT NULL);
+    INSERT INTO tensorbox VALUES (1);
+    CREATE TABLE classes (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+    CREATE TABLE images (
+        name TEXT PRIMARY KEY, status TEXT NOT NULL, revision INTEGER NOT NULL,
+        counts TEXT NOT NULL, size TEXT NOT NULL, boxes TEXT NOT NULL, handled TEXT NOT NULL
+    );
+    CREATE TABLE models (
+        id INTEGER PRIMARY KEY, weights TEXT NOT NULL, images INTEGER NOT NULL,
+        classes TEXT NOT NULL
+    );
+    CREATE TABLE efforts (
+        name TEXT PRIMARY KEY, model INTEGER NOT NULL, boxes INTEGER NOT NULL,
+        corrections INTEGER NOT NULL
+    );
+    """,
+    """
+    UPDATE tensorbox SET format_version = 2;
+    ALTER TABLE tensorbox ADD point_size REAL;
+    CREATE TABLE former_classes (name TEXT NOT NULL, id INTEGER NOT NULL, successor INTEGER);
+    ALTER TABLE images ADD finished INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE images ADD reviewed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE images ADD writer TEXT NOT NULL DEFAULT '';
+    ALTER TABLE images ADD serial INTEGER NOT NULL DEFAULT 0;
+    UPDATE images SET finished = (status = 'done' OR boxes != '[]');
+    """,
+)
+_NAMED = "name = CAST(? AS TEXT)"
 
 
 class Summary(NamedTuple):
@@ -73,12 +57,13 @@ class Summary(NamedTuple):
     status: Status
     revision: int
     counts: dict[int, int]  # boxes by class id, without ignore regions
+    reviewed: bool
 
 
 class Model(NamedTuple):
     id: int
-    weights: str  # absolute, or relative to the folder
-    images: int  # the confirmed images that it was trained from; 0 for one from --weights
+    weights: str  # absolute, or relative to the folder; empty for --find and --predictions
+    images: int  # the confirmed images that it was trained from; 0 for one that was given
     classes: dict[str, int]  # from its class names to class ids, which outlast a renaming
 
 
@@ -97,9 +82,7 @@ class SaveFailed(TensorBoxError):
 
 
 class Conflict(TensorBoxError):
-    """An edit was made to a revision that another tab has replaced."""
-
-    http_status = 409
+    """An edit was made without knowing of another one."""
 
 
 class Store:
@@ -108,20 +91,22 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.file = folder / STORE_NAME
         self._lock = threading.RLock()
-        self.file.open("ab").close()
-        if not self.file.stat().st_size:
-            with self._writing() as database:
-                database.executescript(_SCHEMA)
+        self._migrate()
         with reading(self.file) as database:
-            self.classes: dict[int, str] = dict(database.execute("SELECT id, name FROM classes"))
-            rows = database.execute("SELECT name, status, revision, counts FROM images")
+            query = database.execute
+            (self.point_size,) = query("SELECT point_size FROM tensorbox").fetchone()
+            self.classes = Classes(
+                dict(query("SELECT id, name FROM classes ORDER BY id")),
+                tuple(Former(*row) for row in query("SELECT * FROM former_classes")),
+            )
+            rows = query("SELECT name, status, revision, counts, reviewed FROM images")
             self._summaries = {
-                name: Summary(status, revision, dict(json.loads(counts)))
-                for name, status, revision, counts in rows
+                name: Summary(status, revision, dict(json.loads(counts)), bool(reviewed))
+                for name, status, revision, counts, reviewed in rows
             }
-            rows = database.execute("SELECT id, weights, images, classes FROM models ORDER BY id")
-            self.models = [Model(*row[:3], json.loads(row[3])) for row in rows]  # type: ignore[call-arg]
-            rows = database.execute("SELECT name, model, boxes, corrections FROM efforts")
+            rows = query("SELECT id, weights, images, classes FROM models ORDER BY id")
+            self.models = [Model(id, path, n, json.loads(names)) for id, path, n, names in rows]
+            rows = query("SELECT name, model, boxes, corrections FROM efforts")
             self._efforts = {name: Effort(*effort) for name, *effort in rows}
         self.revision = max((each.revision for each in self._summaries.values()), default=0)
 
@@ -131,65 +116,85 @@ class Store:
             return self._summaries.copy()
 
     def efforts(self) -> list[Effort]:
+        """On the images that are done."""
         with self._lock:
-            return list(self._efforts.values())
+            return [e for n, e in self._efforts.items() if self._summaries[n].status == "done"]
 
     def record(self, name: str) -> Record:
-        with self._lock:
-            if name not in self._summaries:
-                return Record()
-            with reading(self.file) as database:
-                return _record(database, name)
+        with self._lock, reading(self.file) as database:
+            return _record(database, name)
 
-    def save(self, name: str, edited: Record, effort: Effort | None = None) -> int:
-        """Store `edited`, whose revision is the one it was made from, and return its new one."""
+    def save(self, name: str, edited: Record, effort: Effort | None = None) -> Record:
+        """Store `edited`, whose revision is the one it was made from. Returns what is stored now.
+
+        A tab may never hear that an edit of its own has arrived, as when it is reloaded. So its
+        edits are ordered by their serial numbers alone, and only another's can be in conflict.
+        """
         with self._lock, self._writing() as database:
-            stored = _record(database, name)
-            edited = replace(edited, size=stored.size)
-            if replace(edited, revision=stored.revision) == stored:
-                return stored.revision  # a repeated request, whose first answer was lost
-            if edited.revision != stored.revision:
-                raise Conflict(f"{name} was changed in another tab.")
+            stored, edited = _record(database, name), self.classes.applied_to(edited)
+            if edited.writer and edited.writer == stored.writer:
+                if edited.serial <= stored.serial:
+                    return stored
+            elif edited.revision != stored.revision:
+                if (edited.status, edited.boxes) == (stored.status, stored.boxes):
+                    return stored
+                raise Conflict(f"{name} was changed elsewhere.")
             if effort:
                 insert = "REPLACE INTO efforts VALUES (CAST(? AS TEXT), ?, ?, ?)"
                 database.execute(insert, (_key(name), *effort))
             self._commit(database, {name: edited})
             if effort:
                 self._efforts[name] = effort
-            return self.revision
+            return replace(edited, revision=self.revision)
+
+    def change(self, names: Iterable[str], changed: Callable[[str, Record], Record]) -> int:
+        """Replace each named image's record by `changed(name, record)`. Returns how many differ."""
+        with self._lock, self._writing() as database:
+            return self._change(database, names, changed)
 
     def add_imported(self, records: Mapping[str, Record]) -> int:
         """Store labels from a file, but none over the user's work. Returns how many were stored."""
-        with self._lock, self._writing() as database:
-            worked_on = {n for n, each in self._summaries.items() if each.status != "imported"}
-            fresh = {name: record for name, record in records.items() if name not in worked_on}
-            self._commit(database, fresh)
-            return len(fresh)
-
-    def confirm_imported(self) -> None:
-        """Confirm every image that still has its imported labels."""
-        with self._lock, self._writing() as database:
-            names = [name for name, each in self._summaries.items() if each.status == "imported"]
-            self._commit(database, {n: replace(_record(database, n), status="done") for n in names})
-
-    def class_named(self, name: str) -> int | None:
-        """The id of the class with this name, in any letter case."""
-        wanted = _tidied(name).casefold()
-        return next((id for id, own in self.classes.items() if own.casefold() == wanted), None)
-
-    def add_class(self, name: str) -> int:
-        """The id of the class with this name, which is added if it is new."""
         with self._lock:
-            id = self.class_named(name)
-            return self._name_class(len(self.classes), name) if id is None else id
+            worked_on = self._named("started", "done", "changed")
+            names = [name for name in records if name not in worked_on]
+            self.change(names, lambda name, old: replace(records[name], revision=old.revision))
+            return len(names)
 
-    def rename_class(self, id: int, name: str) -> None:
+    def confirm_imported(self, among: Iterable[str]) -> None:
+        """Confirm those of these images that still have their imported labels."""
         with self._lock:
-            if id not in self.classes:
-                raise TensorBoxError("There is no such class. Reload the page.")
-            if self.class_named(name) not in (None, id):
-                raise TensorBoxError(f"There is a class '{name}' already. Choose another name.")
-            self._name_class(id, name)
+            names = self._named("imported").intersection(among)
+            self.change(names, lambda _, record: replace(record, status="done", finished=True))
+
+    def add_class(self, name: str) -> int | None:
+        """The id of the class that has or had this name, or else of a new one. None if removed."""
+        with self._lock:
+            if not self.classes.knows(name):
+                self.change_classes(lambda classes: classes.added(name))
+            return self.classes.id_of(name)
+
+    def change_classes(self, changed: Callable[[Classes], Classes]) -> None:
+        """The boxes of a class that is merged or removed go with it."""
+        with self._lock, self._writing() as database:
+            classes = changed(self.classes)
+            database.execute("DELETE FROM classes")
+            database.executemany("INSERT INTO classes VALUES (?, ?)", classes.names.items())
+            database.execute("DELETE FROM former_classes")
+            database.executemany("INSERT INTO former_classes VALUES (?, ?, ?)", classes.former)
+            names = list(self._summaries) if self.classes.names.keys() - classes.names else []
+            self._change(database, names, lambda _, record: classes.applied_to(record))
+            self.classes = classes
+
+    def use_dots(self, size: float) -> None:
+        """From now on, each label stands for the dot at its centre, on an object of this size."""
+        if not self.point_size and any(each.counts for each in self.summaries().values()):
+            raise TensorBoxError(
+                f"{self.file}: holds boxes, which dots cannot join. Leave out --point_size, or "
+                "move this file away to start afresh with dots."
+            )
+        with self._lock, self._writing() as database:
+            database.execute("UPDATE tensorbox SET point_size = ?", [size])
+        self.point_size = size
 
     def add_model(self, weights: str, images: int, classes: dict[str, int]) -> Model:
         with self._lock:
@@ -200,33 +205,45 @@ class Store:
             self.models = [*self.models, model]
             return model
 
-    def _name_class(self, id: int, name: str) -> int:
-        name = _tidied(name)
-        if not 0 < len(name) <= MAX_CLASS_NAME or any(
-            unicodedata.category(letter) in ("Cc", "Cs") for letter in name
-        ):
-            raise TensorBoxError(
-                f"A class needs a name of 1 to {MAX_CLASS_NAME} printable characters."
-            )
-        with self._writing() as database:
-            database.execute("REPLACE INTO classes VALUES (?, ?)", (id, name))
-        self.classes = self.classes | {id: name}
-        return id
+    def _migrate(self) -> None:
+        self.file.open("ab").close()
+        version = 0
+        if self.file.stat().st_size:
+            with reading(self.file) as database:
+                (version,) = database.execute("SELECT format_version FROM tensorbox").fetchone()
+        if scripts := _MIGRATIONS[version:]:
+            with self._writing() as database:
+                database.executescript(f"BEGIN; {''.join(scripts)} COMMIT;")
+
+    def _named(self, *statuses: Status) -> set[str]:
+        return {name for name, each in self._summaries.items() if each.status in statuses}
+
+    def _change(
+        self,
+        database: sqlite3.Connection,
+        names: Iterable[str],
+        changed: Callable[[str, Record], Record],
+    ) -> int:
+        records = {}
+        for name in names:
+            if (new := changed(name, old := _record(database, name))) != old:
+                records[name] = replace(new, writer="", serial=0)
+        self._commit(database, records)
+        return len(records)
 
     def _commit(self, database: sqlite3.Connection, records: Mapping[str, Record]) -> None:
         """Write records under the next revision. Memory follows only once the disk has them."""
         revision, summaries = self.revision + 1, {}
-        for name, record in records.items():
-            ids = (box.class_id for box in record.boxes if not box.ignore)
+        for name, each in records.items():
+            ids = (box.class_id for box in each.boxes if not box.ignore)
             counts = Counter(id for id in ids if id is not None)
-            texts = map(
-                json.dumps, (list(counts.items()), record.size, record.boxes, record.handled)
-            )
+            texts = map(json.dumps, (list(counts.items()), each.size, each.boxes, each.handled))
+            rest = (each.finished, each.reviewed, each.writer, each.serial)
             database.execute(
-                "REPLACE INTO images VALUES (CAST(? AS TEXT), ?, ?, ?, ?, ?, ?)",
-                (_key(name), record.status, revision, *texts),
+                "REPLACE INTO images VALUES (CAST(? AS TEXT), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (_key(name), each.status, revision, *texts, *rest),
             )
-            summaries[name] = Summary(record.status, revision, counts)
+            summaries[name] = Summary(each.status, revision, counts, each.reviewed)
         database.commit()
         self._summaries |= summaries
         if records:
@@ -244,19 +261,16 @@ class Store:
 
 
 def _record(database: sqlite3.Connection, name: str) -> Record:
-    query = "SELECT status, revision, size, boxes, handled FROM images WHERE name = CAST(? AS TEXT)"
-    if (row := database.execute(query, (_key(name),)).fetchone()) is None:
+    row = database.execute(f"SELECT * FROM images WHERE {_NAMED}", (_key(name),)).fetchone()
+    if row is None:
         return Record()
-    size = json.loads(row[2])
-    boxes, handled = (tuple(Box(*box) for box in json.loads(text)) for text in row[3:])
-    return Record(row[0], boxes, handled, tuple(size) if size else None, row[1])
+    _, status, revision, _, size, *texts, finished, reviewed, writer, serial = row
+    boxes, handled = (tuple(Box(*box) for box in json.loads(text)) for text in texts)
+    size = tuple(json.loads(size) or ()) or None
+    flags = bool(finished), bool(reviewed)
+    return Record(status, boxes, handled, size, *flags, revision, writer, serial)
 
 
 def _key(path: str) -> bytes:
     """A path as SQLite takes it even where it is not valid UTF-8."""
     return path.encode("utf-8", "surrogateescape")
-
-
-def _tidied(name: str) -> str:
-    """A class name as the label readers would give it back."""
-    return unicodedata.normalize("NFC", " ".join(name.split()))

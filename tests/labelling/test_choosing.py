@@ -1,12 +1,14 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 from tensorbox.labelling.choosing import most_useful, uncertainty, varied
 from tensorbox.labelling.corrections import corrections
+from tensorbox.labelling.doubts import doubts, priority
 from tensorbox.labelling.project import Project
-from tensorbox.labelling.store import Box, Record
+from tensorbox.labelling.records import Box, Record, Suggestion
 
 
 def square(x, class_id=0, ignore=False, side=10):
@@ -33,6 +35,34 @@ def test_corrections_lead_from_the_suggestions_to_the_labels(suggested, labels):
     assert len(suggested) + drawn - deleted == len(labels)
     assert corrections(labels[::-1], labels, 0.95).total == 0
     assert corrections([], labels, 0.5) == (len(labels), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "label", "seen"),
+    [
+        ("missing", [], None, square(100)),
+        ("extra", [square(100), square(300)], square(300), None),
+        ("moved", [square(106)], square(106), square(100)),
+        ("class", [square(100, 1)], square(100, 1), square(100)),
+    ],
+)
+def test_one_wrong_box_is_named_and_comes_before_a_crowd_of_near_misses(kind, change, label, seen):
+    found = [Suggestion(square(x), 0.8, 2) for x in (0, 100, 200)]
+    labels = [square(0), *change, square(200)]
+    doubted = doubts(found, labels, (400, 16))
+    top = doubted[0]
+    assert (top.kind, top.label, top.seen and top.seen.box) == (kind, label, seen)
+    assert [each.weight > 1 for each in doubted].count(True) == 1
+
+    crowd = [square(x) for x in range(0, 400, 10)]  # most are found below the threshold
+    unsure = [Suggestion(box, 0.3, 0.7 if n % 3 else 1.5) for n, box in enumerate(crowd)]
+    assert priority(doubted, labels) > priority(doubts(unsure, crowd[:-1], (400, 16)), crowd)
+
+
+def test_nothing_is_missing_from_an_ignore_region():
+    found = [Suggestion(square(10), 0.9, 3)]
+    assert doubts(found, [square(0, None, True, 50)], (80, 80)) == []
+    assert [each.kind for each in doubts(found, [], (80, 80))] == ["missing"]
 
 
 def test_each_kind_of_scene_is_offered_once_the_commonest_first(tmp_path):

@@ -15,7 +15,7 @@ from tensorbox.labelling.importing import import_labels
 from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
 from tensorbox.labelling.sampling import frames_of
-from tensorbox.labelling.store import Store
+from tensorbox.labelling.trainer import verdict
 from tensorbox.media.video import VideoWriter
 
 PIG = [10, 20, 110, 220, 0, False]
@@ -96,7 +96,7 @@ def test_imported_labels_are_drafts_and_keep_the_way_up_that_they_were_drawn(pho
         project.store.add_class("pig")
         import_labels(read_dataset(tmp_path / "coco.json"), project)
         assert project.summaries()["turned.jpg"].status == "imported"
-        project.store.confirm_imported()
+        project.store.confirm_imported(["turned.jpg"])
 
     dataset = read_dataset(photos)
     (image,) = dataset.annotations
@@ -129,11 +129,12 @@ def test_the_loop_runs_without_tensorflow_in_the_server(command, stored, tmp_pat
     words = ["--weights", stored / "run", "--labels", folder / "boxes.json"]
     client = command(folder, *words, python=WITHOUT_TENSORFLOW)
 
-    wait_for(lambda: len(client.ask("POST", "disagreements")) == 3)
-    assert client.ask("POST", "disagreements") == {id_of(f"{n}.png"): n % 2 for n in range(3)}
-    client.ask("POST", "classes", {"id": 0, "name": "navy"})  # the model calls it blue
+    wait_for(lambda: len(client.ask("POST", "review")) == 3)
+    priorities = client.ask("POST", "review")
+    assert max(priorities, key=priorities.get) == id_of("1.png")
+    client.ask("PUT", "classes", {"id": 0, "name": "navy"})  # the model calls it blue
     suggestions = f"images/{id_of('0.png')}/suggestions"
-    best, _ = client.ask("GET", suggestions)["boxes"][0]
+    best, *_ = client.ask("GET", suggestions)["boxes"][0]
     assert best[:4] == pytest.approx([36, 10, 56, 30], abs=2) and best[4] == 0
     assert "nothing to learn" in client.ask("POST", "training", {"minutes": 1}, 400)["error"]
     client.ask("POST", "confirm-imported")
@@ -150,6 +151,7 @@ def test_the_loop_runs_without_tensorflow_in_the_server(command, stored, tmp_pat
     wait_for(lambda: not client.state()["loading"])
     state = client.state()
     assert (state["problem"], state["model"]["images"]) == ("", 3)
+    assert "too short to learn much" in state["model"]["note"]
     assert client.ask("GET", suggestions)["model"] == 2
     assert len(client.state()["images"]) == 3  # the run's pictures are not the user's
 
@@ -167,16 +169,60 @@ def test_the_loop_runs_without_tensorflow_in_the_server(command, stored, tmp_pat
     wait_for(lambda: all(map(has_ended, children)))
 
 
-def test_naming_the_first_model_again_does_not_bury_a_trained_one(command, stored, photos):
-    pytest.importorskip("onnxruntime")
+def test_an_older_model_serves_only_while_it_is_named(command, stored, photos):
+    shutil.copy(stored / "model.onnx", photos / "trained.onnx")
     with Project(photos) as project:
         classes = {name: project.store.add_class(name) for name in ("blue", "red")}
-        project.store.add_model(str(stored / "model.onnx"), 0, classes)
-        trained = project.store.add_model(".tensorbox/runs/first", 10, classes)
-    client = command(photos, "--weights", stored / "model.onnx")
-    assert client.state()["model"]["id"] == 1
-    assert "Leave it out to use the model trained here" in " ".join(client.lines)
-    assert Store(photos).models[-1] == trained
+        project.store.add_model("trained.onnx", 10, classes)
+    first = command(photos, "--weights", stored / "model.onnx")
+    assert first.state()["model"]["images"] == 0
+    assert "Leave it out to use the model trained here" in " ".join(first.lines)
+    first.process.kill()
+    first.process.wait()
+    second = command(photos)
+    assert wait_for(lambda: second.state()["model"])["images"] == 10
+
+
+def test_the_same_command_after_a_renaming_gives_the_same_classes(command, photos, write_boxes):
+    labels = write_boxes(
+        "old.json", {photos / "a.png": [[0, 0, 9, 9, "pig"], [9, 9, 20, 20, "ox"]]}
+    )
+    with Project(photos) as project:
+        import_labels(read_dataset(labels), project)
+        ox, pig = map(project.store.classes.id_of, ("ox", "pig"))
+        project.store.change_classes(lambda classes: classes.renamed(pig, "sow").without(ox, None))
+    client = command(photos, "--classes", "pig,ox", "--labels", labels)
+    assert [(each["name"], each["allBoxes"]) for each in client.state()["classes"]] == [("sow", 1)]
+    assert "The class 'pig' is now 'sow'." in client.lines
+
+
+def test_a_sample_opens_alone_with_its_saved_predictions(command, photos, write_boxes, capsys):
+    rows = [[0, 0, 9, 9, "pig", 0.37], [20, 20, 40, 40, "hen", 0.9]]
+    found = write_boxes("found.json", dict.fromkeys(sorted(photos.iterdir()), rows))
+    sample = found.with_name("sample.txt")
+    sample.write_text(f"\ufeff{photos / 'c.png'}\r\n\r\npens/../pens/a.png\r\n", "utf-8")
+    client = command(photos, "--only", sample, "--predictions", found)
+    state = client.state()
+    assert [name for _, name in state["images"]] == ["a.png", "c.png"]
+    names = {each["id"]: each["name"] for each in state["classes"]}
+    shown = client.ask("GET", f"images/{id_of('c.png')}/suggestions")["boxes"]
+    assert [[*box[:4], names[box[4]], score] for box, score, margin in shown if margin >= 1] == rows
+    client.process.kill()
+    client.process.wait()
+
+    sample.write_text("pens/a.png\npens/gone.png")
+    assert "sample.txt, line 2" in refusal(capsys, photos, "--only", sample)
+
+
+@pytest.mark.parametrize(
+    ("steps", "images", "words"),
+    [(2, 30, "too short"), (900, 1, "1 test image would mean nothing"), (900, 30, "AP50 0.61")],
+)
+def test_a_score_is_shown_only_where_it_means_something(tmp_path, steps, images, words):
+    lines = [{"step": 1, "test/AP50": 0.61}, {"step": steps, "test/AP50": 0.5}]
+    (tmp_path / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (tmp_path / "best.json").write_text(json.dumps({"step": 1, "images": images}))
+    assert words in verdict(tmp_path)
 
 
 def test_a_failed_training_says_why_and_keeps_the_labels(serve, photos):

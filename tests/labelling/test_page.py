@@ -5,80 +5,22 @@ import shutil
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
-from tensorbox.annotations import read_dataset
+from tensorbox.annotations import Dataset, read_dataset
 from tensorbox.boxes import ious
-from tensorbox.labelling.importing import import_labels
-from tensorbox.labelling.listing import Listing, id_of
-from tensorbox.labelling.store import Box, Record
+from tensorbox.labelling.importing import import_labels, suggest_from
+from tensorbox.labelling.listing import Listing
 
 pytestmark = pytest.mark.slow
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=120_000)
 
 MARKUP = '<img src=x onerror="window.hit=1">'
-
-
-class Tab:
-    """Points at pixels of an image of `size`, which the page has fitted into its stage."""
-
-    def __init__(self, page, size):
-        self.page, self.size = page, size
-
-    def place(self, x, y):
-        stage, (width, height) = self.page.locator("#stage").bounding_box(), self.size
-        scale = min((stage["width"] - 28) / width, (stage["height"] - 28) / height)
-        left, top = stage["x"] + stage["width"] / 2, stage["y"] + stage["height"] / 2
-        return left + (x - width / 2) * scale, top + (y - height / 2) * scale
-
-    def point(self, x, y):
-        self.page.mouse.move(*self.place(x, y))
-
-    def click(self, x, y):
-        self.page.mouse.click(*self.place(x, y))
-
-    def drag(self, x1, y1, x2, y2, button="left"):
-        self.point(x1, y1)
-        self.page.mouse.down(button=button)
-        self.point(x2, y2)
-        self.page.mouse.up(button=button)
-
-    def press(self, *keys):
-        for key in keys:
-            self.page.keyboard.press(key)
-
-    def shows(self, selector, text):
-        expect(self.page.locator(selector)).to_contain_text(text, use_inner_text=True)
-        expect(self.page.locator(selector)).to_be_visible()
-
-    def saved(self, client, name="a.png"):
-        """The image's stored boxes in whole pixels, once the page says that it has saved."""
-        expect(self.page.locator("#saved")).to_have_text("Saved")
-        boxes = client.ask("GET", f"images/{id_of(name)}/labels")["boxes"]
-        return [(*map(round, box[:4]), "ignore" if box[5] else box[4]) for box in boxes]
-
-
-@pytest.fixture
-def open_tab(browser):
-    """Opens the page at an image. A script error or a request to elsewhere fails the test."""
-    context = browser.new_context(viewport={"width": 1280, "height": 720})
-    context.set_default_timeout(120_000)
-    errors, origins, requests = [], [], []
-    context.on("weberror", lambda error: errors.append(error.error))
-    context.on("request", lambda request: requests.append(request.url))
-
-    def open_at(client, name="a.png", size=(400, 300)):
-        origins.append(client.origin)
-        tab = Tab(context.new_page(), size)
-        tab.page.goto(f"{client.link}#{id_of(name)}")
-        tab.shows("#name", name)
-        return tab
-
-    yield open_at
-    context.close()
-    assert errors == []
-    assert [url for url in requests if not url.startswith((*origins, "data:"))] == []
+# Whether the yellow frame of a doubt runs just below a point of the page.
+IS_MARKED_AT = """([x, y]) => {
+    const canvas = document.querySelector("#boxes"), { left, top } = canvas.getBoundingClientRect();
+    const { data } = canvas.getContext("2d").getImageData(x - left, y - top + 7, 1, 1);
+    return `${data}` === "255,216,77,255";
+}"""
 
 
 def test_drawing_editing_and_undoing(serve, photos, open_tab):
@@ -181,7 +123,7 @@ def test_only_what_is_marked_done_is_training_data(serve, photos, open_tab):
     }"""
     assert "Shift+Enter confirms it as empty" in tab.page.evaluate(one_enter_too_many)
     assert client.project.store.record("b.png").status == "new"
-    tab.press("Shift+Enter")
+    tab.confirm("Shift+Enter")
     tab.shows("#name", "c.png")
     tab.drag(50, 50, 150, 150)
     tab.saved(client, "c.png")
@@ -215,52 +157,103 @@ def test_class_and_file_names_stay_text(serve, photos, open_tab):
     tab.press("Enter")
     tab.shows("#classes", f"x{MARKUP}")
     assert tab.saved(client, name) == [(50, 50, 150, 150, 2)]
-    assert client.project.store.classes == {0: "pig", 1: "hen", 2: f"x{MARKUP}"}
+    assert client.project.store.classes.names == {0: "pig", 1: "hen", 2: f"x{MARKUP}"}
     assert tab.page.locator("img").count() == 0
 
 
-def test_a_failed_save_is_shown_and_made_up_for(serve, photos, open_tab, tmp_path):
-    client = serve(photos)
+def test_classes_are_added_merged_and_removed(serve, photos, open_tab):
+    client = serve(photos, ("pig", "sow", "hen"))
+    client.save("a.png", [[n, 50, n + 80, 150, id, False] for id, n in enumerate((0, 100, 200))])
     tab = open_tab(client)
-    file = client.project.store.file
-    away = file.rename(tmp_path / "away")
-    tab.drag(50, 50, 150, 150)
-    tab.press("Enter")
-    tab.shows("#alert", "Your edits of a.png are not saved")
-    tab.shows("#done-count", "0 of 3")
-    away.rename(file)
+    tab.click(40, 100)
+    tab.press("l", "f", "o", "x", "Enter")
+    tab.shows("#classes [aria-current=true]", "fox")
+    assert [box[4] for box in tab.saved(client)] == [0, 1, 2]  # the selected box is still a pig
+
+    tab.press("2", "F2", "P", "i", "g", "Enter")
+    expect(tab.page.locator("#classes .name")).to_have_text(["pig", "hen", "fox", "Ignore region"])
+    tab.page.hover("#classes li:nth-child(2)")
+    tab.page.click("#classes li:nth-child(2) [title='Remove the class']")
+    tab.shows("#tally", "2 boxes")
+    tab.press("2")
+    tab.drag(300, 200, 350, 250)
+    assert [box[4] for box in tab.saved(client)] == [0, 0, 3]
+    dataset = read_dataset(photos)
+    assert (dataset.classes, dataset.annotations[0].labels.tolist()) == (("pig", "fox"), [0, 0, 1])
+
+
+def test_with_a_point_size_a_click_is_a_label(serve, photos, open_tab, write_boxes):
+    found = write_boxes("found.json", {photos / "a.png": [[280, 170, 320, 230, "pig", 0.9]]})
+    client = serve(photos, predictions=found)
+    client.project.store.use_dots(20)
+    tab = open_tab(client)
+    tab.shows("#tally", "0 dots · 1 suggested")
+    for place in (50, 50), (58, 50), (100, 100), (200, 100), (200, 101):  # the last selects
+        tab.click(*place)
+    tab.drag(200, 100, 220, 140)
+    tab.point(100, 100)
+    tab.press("x", "Escape", "0")
+    tab.drag(0, 250, 80, 290)
+    tab.confirm()
     tab.shows("#done-count", "1 of 3")
-    expect(tab.page.locator("#alert")).to_be_hidden()
-    assert tab.saved(client) == [(50, 50, 150, 150, 0)]
+    dataset = read_dataset(photos)
+    (image,) = dataset.annotations
+    assert dataset.dots
+    assert image.boxes.round().tolist() == [
+        *([x - 10, y - 10, x + 10, y + 10] for x, y in ((50, 50), (58, 50), (220, 140))),
+        [0, 250, 80, 290],
+        [290, 190, 310, 210],
+    ]
 
 
-def test_edits_made_while_the_server_is_dead_reach_the_next_one(command, photos, open_tab):
-    first = command(photos)
-    tab = open_tab(first)
-    first.process.kill()
-    first.process.wait()
-    tab.drag(50, 50, 150, 150)
-    tab.shows("#alert", "are not saved")
-    tab.page.close()
-    second = command(photos, port=first.origin.rpartition(":")[2])
-    assert open_tab(second).saved(second) == [(50, 50, 150, 150, 0)]
+def test_quick_steps_back_skip_no_image(serve, photos, open_tab):
+    shutil.copy(photos / "a.png", photos / "d.png")
+    tab = open_tab(serve(photos))
+    for name in "bcd":
+        tab.press("PageDown")
+        tab.shows("#name", f"{name}.png")
+    tab.page.evaluate("() => [1, 2].forEach(() => document.querySelector('#back').click())")
+    tab.shows("#name", "b.png")
+    tab.press("p")
+    tab.shows("#name", "a.png")
 
 
-def test_a_second_tab_follows_the_first_and_never_overwrites_it_unasked(serve, photos, open_tab):
-    client = serve(photos)
-    first, second = open_tab(client), open_tab(client)
-    first.drag(50, 50, 150, 150)
-    second.shows("#tally", "1 box")
+def test_the_menu_and_the_slider_outlast_a_reload_and_leave_enter_alone(
+    serve, photos, open_tab, write_boxes
+):
+    rows = [[0, 0, 50, 50, "pig", 0.3], [100, 0, 150, 50, "pig", 0.9]]
+    found = write_boxes("found.json", dict.fromkeys(sorted(photos.iterdir()), rows))
+    client = serve(photos, predictions=found)
+    tab = open_tab(client)
+    tab.shows("#tally", "2 suggested")
+    tab.page.select_option("#order", "name")
+    tab.page.fill("#threshold", "0.6")
+    tab.page.reload()
+    tab.shows("#tally", "1 suggested")
+    assert [tab.page.input_value(each) for each in ("#order", "#threshold")] == ["name", "0.6"]
 
-    second.page.route("**/state", lambda route: route.abort())  # it hears of no more changes
-    second.shows("#alert", "does not answer")
-    first.drag(200, 50, 250, 100)
-    both = first.saved(client)
-    second.drag(10, 200, 50, 250)
-    second.shows("#alert", "changed in another tab")
-    assert first.saved(client) == both == [(50, 50, 150, 150, 0), (200, 50, 250, 100, 0)]
-    second.page.click("#keep-mine")
-    assert second.saved(client) == [(50, 50, 150, 150, 0), (10, 200, 50, 250, 0)]
+    tab.page.focus("#threshold")
+    tab.confirm()
+    tab.shows("#name", "b.png")
+    tab.shows("#tally", "1 suggested")
+    tab.page.click("#show-keys")
+    tab.press("Escape")
+    tab.confirm()
+    tab.shows("#name", "c.png")
+    assert [len(each.boxes) for each in read_dataset(photos).annotations] == [1, 1]
+
+
+@pytest.mark.parametrize("width", [390, 768, 1010])
+def test_a_narrow_window_shows_every_button_whole(serve, photos, open_tab, write_boxes, width):
+    found = write_boxes("found.json", {photos / "a.png": [[0, 0, 50, 50, "pig", 0.3]]})
+    tab = open_tab(serve(photos, predictions=found))
+    tab.page.set_viewport_size({"width": width, "height": 900})
+    tab.shows("#tally", "1 suggested")
+    main = tab.page.locator("main").bounding_box()
+    assert main["width"] >= min(width, 560)
+    for button in tab.page.locator("main button:visible").all():
+        box = button.bounding_box()
+        assert main["x"] <= box["x"] <= main["x"] + main["width"] - box["width"]
 
 
 @pytest.fixture
@@ -269,7 +262,7 @@ def squares(serve, stored, tmp_path):
     pytest.importorskip("onnxruntime")
     folder = shutil.copytree(stored / "squares", tmp_path / "squares")
     client = serve(folder, classes=())
-    client.project.assistant.start_from(stored / "model.onnx")
+    client.project.assistant.load_weights(stored / "model.onnx")
     return client, json.loads((folder / "boxes.json").read_text())
 
 
@@ -296,38 +289,51 @@ def test_suggestions_become_labels_only_when_the_user_says_so(squares, open_tab)
     tab.page.reload()
     tab.shows("#tally", "0 boxes · 1 suggested")
     tab.page.select_option("#order", "name")
-    tab.press("Enter")
+    tab.confirm()
     tab.shows("#name", "1.png")
     (box,) = client.project.store.record("0.png").boxes
     assert box[:4] == pytest.approx([second[key] for key in ("x1", "y1", "x2", "y2")], abs=3)
-    assert client.project.store.classes[box.class_id] == second["label"]
+    assert client.project.store.classes.names[box.class_id] == second["label"]
 
     tab.shows("#tally", "2 suggested")
-    tab.press("Shift+Enter")
+    tab.confirm("Shift+Enter")
     tab.shows("#name", "2.png")
     record = client.project.store.record("1.png")
     assert (record.status, record.boxes) == ("done", ())
     tab.shows("#efforts b", "300")  # three deletions for one box
 
 
-def test_review_leads_to_the_image_on_which_labels_and_model_differ(squares, open_tab):
-    client, truth = squares
-    project = client.project
-    import_labels(read_dataset(project.folder / "boxes.json"), project)
-    kept = project.store.record("1.png").boxes[:1]
-    project.store.add_imported({"1.png": Record("imported", (*kept, Box(0, 0, 3, 3, 0, False)))})
-    project.work_in_background()
+def test_a_review_opens_its_top_image_shows_the_box_and_is_resumed(
+    serve, photos, open_tab, write_boxes
+):
+    right = [[x, 0, x + 50, 50, "pig"] for x in (0, 100, 200)]
+    paths = sorted(photos.iterdir())
+    found = write_boxes("found.json", {path: [[*row, 0.8] for row in right] for path in paths})
+    errors = [right, [*right[:2], [200, 0, 250, 50, "hen"]], right[1:]]
+    labels = write_boxes("labels.json", dict(zip(paths, errors, strict=True)))
 
-    tab = open_tab(client, "0.png", (64, 64))
-    tab.page.select_option("#order", "disagreement")
+    def start():
+        client = serve(photos)
+        import_labels(read_dataset(labels), client.project)
+        suggest_from(
+            Dataset(read_dataset(found).annotations, ("pig", "hen"), found), client.project
+        )
+        client.project.work_in_background()
+        return client, open_tab(client, None)
+
+    client, tab = start()
     tab.shows("#order-note", "Compared 3 of 3")
-    assert tab.page.locator("#list .note").all_inner_texts() == ["≠ 2", "≠ 0", "≠ 0"]
-    tab.press("n")
-    tab.shows("#name", "1.png")
-    tab.shows("#tally", "2 boxes · 1 suggested")
+    tab.shows("#name", "b.png")
+    tab.page.wait_for_function(IS_MARKED_AT, arg=tab.place(225, 50))
+    assert not tab.page.evaluate(IS_MARKED_AT, tab.place(125, 50))
+    tab.click(225, 25)
+    tab.press("1")
+    tab.confirm()
+    tab.shows("#name", "c.png")
     tab.shows("#finish", "Reject 1 and finish")  # Enter adds nothing to labels under review
-    tab.point(*middle(truth[1]["rects"][1]))
-    tab.press("a")
-    tab.point(1.5, 1.5)
-    tab.press("x")
-    expect(tab.page.locator("#list .note")).to_have_text(["≠ 0"] * 3)
+    client.stop()
+
+    client, tab = start()
+    tab.shows("#order-note", "Compared 3 of 3 images with the model. You have reviewed 1.")
+    tab.shows("#name", "c.png")
+    assert tab.page.locator("#list .name").all_text_contents() == ["c.png", "a.png", "b.png"]

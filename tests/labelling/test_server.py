@@ -77,7 +77,7 @@ def test_images_are_served_as_training_reads_them(serve, photos):
         )
         assert (served.size, dict(served.getexif())) == (size, {})
         assert np.abs(np.asarray(served, int) - read_image(photos / name)).max() <= 3
-    error = client.ask("GET", f"images/{id_of('broken.jpg')}", expect=400)["error"]
+    error = client.ask("GET", f"images/{id_of('broken.jpg')}", answers=400)["error"]
     assert "broken.jpg: cannot read the image" in error
 
 
@@ -96,8 +96,8 @@ def test_images_are_served_as_training_reads_them(serve, photos):
 )
 def test_a_bad_box_is_refused_and_the_earlier_ones_stay(serve, photos, box):
     client = serve(photos)
-    revision = client.save("a.png", [PIG])["revision"]
-    assert client.save("a.png", [box], revision=revision, expect=400)["error"]
+    revision = client.save("a.png", [PIG])["record"]["revision"]
+    assert client.save("a.png", [box], revision=revision, answers=400)["error"]
     assert client.ask("GET", f"images/{id_of('a.png')}/labels")["boxes"] == [PIG]
 
 
@@ -109,7 +109,10 @@ def test_the_state_counts_confirmed_boxes_and_sends_only_what_changed(serve, pho
 
     client.save("b.png", [PIG], "started")
     second = client.ask("POST", "state", {key: first[key] for key in ("revision", "listing")})
-    assert (second["images"], second["changes"]) == (None, [[id_of("b.png"), "started", 2, 1]])
+    assert (second["images"], second["changes"]) == (
+        None,
+        [[id_of("b.png"), "started", 2, 1, False]],
+    )
     assert [each["boxes"] for each in second["classes"]] == [2, 1]
 
     (photos / "a.png").unlink()

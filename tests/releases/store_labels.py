@@ -8,7 +8,8 @@ Run it once, when `STORE_VERSION` has risen. The folders of earlier formats neve
 from pathlib import Path
 
 from tensorbox.annotations.formats.label_store import STORE_VERSION
-from tensorbox.labelling.store import Box, Effort, Record, Store
+from tensorbox.labelling.records import Box, Record
+from tensorbox.labelling.store import Effort, Store
 
 PIG, HEN = Box(1, 2, 11, 22.5, 0, False), Box(5, 6, 7, 8, 1, False)
 REGION, REJECTED = Box(20, 0, 40, 10, None, True), Box(30, 20, 35, 25, 0, False)
@@ -20,8 +21,9 @@ if __name__ == "__main__":
     store.add_class("pig")
     store.add_class("hen")
     model = store.add_model(".tensorbox/runs/first", 10, {"pig": 0, "hen": 1})
-    store.rename_class(1, "poule mouillée")
-    store.save("done.png", Record("done", (PIG, HEN, REGION), (REJECTED,)), Effort(model.id, 2, 1))
-    store.save("pen 2/empty.png", Record("done"))
-    store.save("started.png", Record("started", (PIG,)))
-    store.add_imported({"imported.png": Record("imported", (HEN,), size=(40, 30))})
+    store.change_classes(lambda classes: classes.renamed(1, "poule mouillée"))
+    done = Record("done", (PIG, HEN, REGION), (REJECTED,), (40, 30), True, True, 0, "tab", 7)
+    store.save("done.png", done, Effort(model.id, 2, 1))
+    store.save("pen 2/empty.png", Record("done", finished=True))
+    store.save("started.png", Record("started", (PIG,), finished=True))
+    store.add_imported({"imported.png": Record("imported", (HEN,), size=(40, 30), finished=True)})

@@ -5,17 +5,26 @@ The reader gives the confirmed images and no others. `labelling.store` writes th
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.problems import Unreadable
+from tensorbox.errors import TensorBoxError
+from tensorbox.media.images import Size, read_size
 
 STORE_NAME = "tensorbox-labels.sqlite"
-STORE_VERSION = 1
+STORE_VERSION = 2
+
+_UNUSED = {
+    "imported": "its imported labels are not used until you confirm them.",
+    "started": "it is still in progress, and is not used until you confirm it.",
+    "changed": "its shape has changed since it was labelled. Confirm it again to use it.",
+}
 
 
 @contextmanager
@@ -59,29 +68,56 @@ def has_confirmed_images(file: Path) -> bool:
         return bool(database.execute("SELECT 1 FROM images WHERE status = 'done'").fetchone())
 
 
+def follows_resizing(boxes: Sequence[Sequence[Any]], labelled: Size | None, now: Size) -> bool:
+    """Whether a photo that had the `labelled` size can be taken to show the same scene `now`.
+
+    It must have kept its shape, to the pixel. Format 1 did not store the size, so there the
+    boxes must still touch the photo.
+    """
+    if labelled is None:
+        return all(x1 < now[0] and y1 < now[1] for x1, y1, *_ in boxes)
+    return abs(labelled[0] * now[1] - labelled[1] * now[0]) <= max(*labelled, *now)
+
+
+def resized(boxes: Sequence[Sequence[Any]], labelled: Size, now: Size) -> list[list[Any]]:
+    x, y = now[0] / labelled[0], now[1] / labelled[1]
+    return [[x1 * x, y1 * y, x2 * x, y2 * y, *rest] for x1, y1, x2, y2, *rest in boxes]
+
+
 def read(file: Path, builder: Builder, split: str | None) -> None:
     if not has_confirmed_images(file):
         raise Unreadable(file, "no image is confirmed yet. Mark some as done in `tensorbox label`.")
     with reading(file) as database:
+        _, *settings = database.execute("SELECT * FROM tensorbox").fetchone()
+        point_size = settings[0] if settings else None  # format 1 has none
         classes = dict(database.execute("SELECT id, name FROM classes ORDER BY id"))
         builder.declare(classes.values())
         rows = database.execute("SELECT name, status, size, boxes FROM images ORDER BY name")
         images = rows.fetchall()  # at once, because the page cannot save while the file is read
-    for name, status, size, boxes in images:
+    for name, status, *texts in images:
         origin, path = f"{file}, image {name}", file.parent / name
-        if status == "imported":
-            message = "its imported labels are not used until you confirm them."
-            builder.warn("unconfirmed image", origin, message)
-        elif status == "started":
-            message = "it is still in progress, and is not used until you confirm it."
-            builder.warn("unconfirmed image", origin, message)
-        elif status == "done" and not path.is_file():
+        labelled, boxes = map(json.loads, texts)
+        size = labelled = tuple(labelled) if labelled else None
+        if status == "done" and not path.is_file():
             builder.warn("removed image", origin, "it has left the folder, and is not used.")
+            continue
+        with suppress(TensorBoxError):  # whatever reads the pixels says what is wrong with them
+            size = read_size(path, labelled) if status == "done" else None
+        if size and not follows_resizing(boxes, labelled, size):
+            builder.warn("changed image", origin, _UNUSED["changed"])
+        elif status in _UNUSED:
+            builder.warn("unconfirmed image", origin, _UNUSED[status])
         elif status == "done":
-            size = tuple(json.loads(size) or ()) or None
+            if labelled and size and size != labelled:
+                builder.warn("resized image", origin, "it was resized, and its boxes follow.")
+                boxes = resized(boxes, labelled, size)
             entry = builder.image(name, file, origin, f"{origin}, box", split, size, path)
-            for position, (x1, y1, x2, y2, class_id, ignore) in enumerate(json.loads(boxes), 1):
-                builder.box(entry, position, (x1, y1, x2, y2), classes.get(class_id, ""), ignore)
+            for position, (x1, y1, x2, y2, class_id, ignore) in enumerate(boxes, 1):
+                kind = classes.get(class_id, "")
+                if point_size and not ignore:
+                    builder.point(entry, position, (x1 + x2) / 2, (y1 + y2) / 2, kind, point_size)
+                else:
+                    builder.box(entry, position, (x1, y1, x2, y2), kind, ignore)
 
 
 def _evidence(head: Head) -> Evidence:

@@ -1,7 +1,7 @@
-// The panel of classes: choosing the one to draw with, adding and renaming.
+// The panel of classes: choosing the one to draw with, and adding, renaming, merging and removing.
 
 import { request } from "../shared/api.js";
-import { $, element, number, toast } from "../shared/dom.js";
+import { $, count, element, number, toast } from "../shared/dom.js";
 import { colourOf } from "./view.js";
 
 export const IGNORE = { label: null, ignore: true };
@@ -24,27 +24,37 @@ export class ClassPanel {
       const name = target.value;
       target.value = "";
       target.blur();
-      this.choose(await this.#send({ name }));
+      const added = await this.#send("POST", { name });
+      editor.cancel(); // the new class is for the next box, and not for the selected one
+      if (added) this.choose(added.id);
     };
   }
 
   update(classes) {
     this.#classes = classes;
+    if (!this.#find(this.#lastClass)) {
+      this.#editor.cancel();
+      this.chooseAt(0);
+    }
     this.#render();
   }
 
   nameOf({ label, ignore }) {
-    const name = this.#classes.find((each) => each.id === label)?.name;
-    return ignore ? `ignore ${name ?? "region"}` : name;
+    const name = this.#find(label)?.name ?? (ignore ? "region" : "");
+    return ignore ? `ignore ${name}` : name;
   }
 
-  /** Takes a class's id, which is also its place in the list, or IGNORE. */
+  /** Takes a class's id, or IGNORE. */
   choose(id) {
-    if (id !== IGNORE && !this.#classes[id]) return;
+    if (id !== IGNORE && !this.#find(id)) return;
     if (id !== IGNORE) this.#lastClass = id;
     this.#editor.paint(id === IGNORE ? IGNORE : { label: id, ignore: false });
     this.#render();
     $("#classes [aria-current=true]")?.scrollIntoView({ block: "nearest" });
+  }
+
+  chooseAt(place) {
+    this.choose(this.#classes[place]?.id);
   }
 
   /** A new image starts with a class again, or its objects would be drawn as ignore regions. */
@@ -54,12 +64,12 @@ export class ClassPanel {
 
   step(direction) {
     const { length } = this.#classes;
-    this.choose((this.#lastClass + direction + length) % length);
+    this.chooseAt((this.#placeOf(this.#lastClass) + direction + length) % length);
   }
 
   rename(id = this.#editor.brush.label) {
     if (id === null || $("#classes input")) return;
-    const { name } = this.#classes[id];
+    const { name } = this.#find(id);
     const field = element("input", { value: name, maxLength: 100, ariaLabel: "New name" });
     field.onkeydown = ({ key, isComposing }) => {
       if (key === "Escape") field.value = name;
@@ -69,35 +79,49 @@ export class ClassPanel {
     field.onblur = () => {
       field.onblur = null;
       field.replaceWith(element("span", { className: "name" }, name));
-      if (field.value !== name) this.#send({ id, name: field.value });
+      if (field.value !== name) this.#renameOrMerge(id, field.value);
     };
-    $("#classes").children[id].querySelector(".name").replaceWith(field);
+    $("#classes").children[this.#placeOf(id)].querySelector(".name").replaceWith(field);
     field.focus();
     field.select();
   }
 
-  async #send(change) {
-    try {
-      const { id } = await request("POST", "classes", change);
-      await this.#onChange();
-      return id;
-    } catch (error) {
-      toast(`Not saved: ${error.message}`);
-    }
+  #find(id) {
+    return this.#classes[this.#placeOf(id)];
+  }
+
+  #placeOf(id) {
+    return this.#classes.findIndex((each) => each.id === id);
+  }
+
+  #renameOrMerge(id, name) {
+    const other = this.#classes.find((each) => each.id !== id && each.name.toLowerCase() === name.trim().toLowerCase());
+    if (other) this.#remove(id, other);
+    else this.#send("PUT", { id, name });
+  }
+
+  #remove(id, successor) {
+    const { name, allBoxes } = this.#find(id);
+    const boxes = `its ${count(allBoxes, "box")} in all images`;
+    const question = successor ? `Merge "${name}" into "${successor.name}", with ${boxes}?` : `Remove "${name}", and delete ${boxes}?`;
+    if (confirm(`${question} This cannot be undone.`)) this.#send("DELETE", { id, successor: successor?.id });
+  }
+
+  async #send(method, change) {
+    const answer = await request(method, "classes", change).catch((error) => toast(`Not saved: ${error.message}`));
+    await this.#onChange();
+    return answer;
   }
 
   #render() {
     const contents = JSON.stringify([this.#classes, this.#editor.brush]);
     if (contents === this.#shown || $("#classes input")) return;
     this.#shown = contents;
-    const rows = this.#classes.map(({ id, name, boxes }) => {
-      const rename = element("button", { className: "quiet", title: "Rename (F2)" }, "Rename");
-      rename.onclick = (event) => {
-        event.stopPropagation();
-        this.rename(id);
-      };
+    const rows = this.#classes.map(({ id, name, boxes }, place) => {
+      const rename = button("Rename", "Rename (F2). Another class's name merges the two.", () => this.rename(id));
+      const remove = button("×", "Remove the class", () => this.#remove(id));
       const figure = element("span", { className: "note" }, number(boxes));
-      return this.#row(id, { label: id }, id < 9 ? `${id + 1}` : "", name, rename, figure);
+      return this.#row(id, { label: id }, place < 9 ? `${place + 1}` : "", name, rename, remove, figure);
     });
     $("#classes").replaceChildren(...rows, this.#row(IGNORE, IGNORE, "0", "Ignore region"));
   }
@@ -114,4 +138,12 @@ export class ClassPanel {
       ...more,
     );
   }
+}
+
+function button(text, title, action) {
+  const onclick = (event) => {
+    event.stopPropagation();
+    action();
+  };
+  return element("button", { className: "quiet", title, onclick }, text);
 }

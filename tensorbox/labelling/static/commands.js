@@ -1,7 +1,8 @@
 // What every key and button does.
 
-import { IGNORE } from "./classes.js";
 import { $, count, toast } from "../shared/dom.js";
+import { IGNORE } from "./classes.js";
+import { waysToFinish } from "./controls.js";
 import { bindKeys } from "./keys.js";
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -20,7 +21,8 @@ export function bindCommands(page) {
   };
 
   const finish = () => {
-    if ($("#finish").disabled && editor.sheet) toast("This image has no boxes. Shift+Enter confirms it as empty.");
+    const { usual, other } = waysToFinish(editor.sheet);
+    if (other && !usual) toast("This image has no boxes. Shift+Enter confirms it as empty.");
     else page.finish("usual");
   };
   const confirmImported = () => {
@@ -36,15 +38,21 @@ export function bindCommands(page) {
     "#fit": () => editor.view.fit(),
     "#back": () => page.goBack(),
     "#skip": () => page.goOn(),
-    "#reopen": () => editor.sheet.setDone(false),
+    "#reopen": () => editor.sheet.reopen(),
     "#finish": finish,
     "#finish-otherwise": () => page.finish("other"),
     "#train": () => page.ask("POST", "training", { minutes: Number($("#minutes").value) }),
     "#stop": () => page.ask("DELETE", "training"),
     "#confirm-imported": confirmImported,
-    "#keep-mine": () => page.settle(true),
-    "#discard": () => page.settle(false),
-    "#show-keys": () => $("#keys").showModal(),
+    "#keep-both": () => page.settle("both"),
+    "#keep-saved": () => page.settle("saved"),
+    "#keep-unsaved": () => page.settle("rival"),
+    "#show-dispute": () => page.showDispute(),
+    "#discard": () => page.discard(),
+    "#show-keys": () => {
+      document.activeElement.blur(); // or the dialog would hand Enter back to this button
+      $("#keys").showModal();
+    },
     "#close-keys": () => $("#keys").close(),
   };
   for (const [selector, action] of Object.entries(buttons)) $(selector).onclick = action;
@@ -70,23 +78,23 @@ export function bindCommands(page) {
       ["Esc", "Select none, or give up a drag", { Escape: () => editor.cancel() }],
     ],
     Classes: [
-      ["1 to 9", "The class of the selected box and the next ones", each([..."123456789"], (key) => classes.choose(key - 1))],
+      ["1 to 9", "The class of the selected box and the next ones", each([..."123456789"], (key) => classes.chooseAt(key - 1))],
       ["C, Shift+C", "The next or the previous class", { c: () => classes.step(1), "Shift+c": () => classes.step(-1) }],
       ["0, I", "Ignore region", each(["0", "i"], () => classes.choose(IGNORE))],
       ["L", "Add a class", { l: () => $("#new-class").focus() }],
-      ["F2", "Rename the class", { F2: () => classes.rename() }],
+      ["F2", "Rename the class, or merge it into another", { F2: () => classes.rename() }],
     ],
     Images: [
       ["Enter", "Done; accepts a new image's suggestions", { Enter: finish }],
       ["Shift+Enter", "Done the other way, or as empty", { "Shift+Enter": click("#finish-otherwise") }],
       ["U", "Reopen an image that is done", { u: click("#reopen") }],
       ["N, P", "Skip, or go back", { n: click("#skip"), p: click("#back") }],
-      ["PgUp, PgDn", "Up or down the list", each(["PageUp", "PageDown"], (key) => page.open(list.neighbour(key === "PageUp" ? -1 : 1)))],
+      ["PgUp, PgDn", "Up or down the list", each(["PageUp", "PageDown"], (key) => page.open(list.neighbour(page.current, key === "PageUp" ? -1 : 1)))],
     ],
     Suggestions: [
       ["A", "Accept one; an edit accepts it too", { a: () => editor.accept() }],
-      ["Shift+A", "Accept all", { "Shift+a": () => editor.sheet?.accept(editor.sheet.suggested) }],
-      ["Shift+X", "Reject all", { "Shift+x": () => editor.sheet?.reject(editor.sheet.suggested) }],
+      ["Shift+A", "Accept all", { "Shift+a": () => editor.sheet?.handle(editor.sheet.suggested, true) }],
+      ["Shift+X", "Reject all", { "Shift+x": () => editor.sheet?.handle(editor.sheet.suggested, false) }],
       ["Comma, period", "Fewer or more of them", { ",": slide(2), ".": slide(-2) }, repeats],
       ["T, Shift+T", "Start or stop training", { t: click("#train"), "Shift+t": click("#stop") }],
     ],

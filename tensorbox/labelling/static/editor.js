@@ -1,15 +1,17 @@
 // Turns the pointer and the keys into edits of the open sheet.
 //
 // In a crowd, every new box starts inside another. So a drag draws unless it starts on the
-// selected box, and a box that was just drawn is not selected.
+// selected box, and a box that was just drawn is not selected. With a `pointSize`, a label is a dot:
+// a square of that side, which a click places and which can only be moved.
 
 import { $ } from "../shared/dom.js";
-import { area, boxesAt, clamp, shifted, sidesAt } from "./geometry.js";
+import { area, around, boxesAt, clamp, shifted, sidesAt } from "./geometry.js";
 import { isSuggestion } from "./sheet.js";
 import { View } from "./view.js";
 
 const REACH = 6; // screen pixels within which an outline is hit
 const LEAST_DRAG = 4; // screen pixels; less is a click
+const MOST_DOUBTS = 3; // that are marked at once
 const ALL_SIDES = ["x1", "y1", "x2", "y2"];
 const CURSORS = {
   x1: "ew-resize", x2: "ew-resize", y1: "ns-resize", y2: "ns-resize", x1y1x2y2: "move",
@@ -19,6 +21,7 @@ const CURSORS = {
 export class Editor {
   sheet = null;
   brush = { label: 0, ignore: false }; // the class of the next box
+  pointSize = null;
   view = new View(() => this.#scene());
   #selected = null;
   #stepped = null; // the box that `step` selected last, which may be gone since
@@ -75,7 +78,7 @@ export class Editor {
   /** Chooses the class of the next box, and gives it to the selected one. */
   paint(brush) {
     this.brush = brush;
-    if (this.#selected) this.#replaceSelected({ ...this.#selected, ...brush });
+    if (this.#selected && this.#isDot(this.#selected) === this.#isDot(brush)) this.#replaceSelected({ ...this.#selected, ...brush });
   }
 
   /** Deletes the box that is pointed at. With `isForSelected`, a selected box comes before it. */
@@ -86,12 +89,13 @@ export class Editor {
 
   accept() {
     const box = this.#pointedAt();
-    if (box && isSuggestion(box)) this.sheet.accept([box]);
+    if (box && isSuggestion(box)) this.sheet.handle([box], true);
   }
 
   /** Adds a box of the last one's size at the pointer, or in the middle of the view. */
   stamp() {
     if (!this.sheet) return;
+    if (this.#isDot(this.brush)) return this.#addDot(this.view.pointAt(this.#event));
     const { photo, scale } = this.view;
     const last = this.sheet.boxes.at(-1) ?? { x1: 0, y1: 0, x2: 60 / scale, y2: 60 / scale };
     const x2 = Math.min(last.x2 - last.x1, photo.width);
@@ -107,7 +111,7 @@ export class Editor {
   nudge(dx, dy, isResizing) {
     if (!this.#selected) return this.view.pan(-80 * dx, -80 * dy);
     const step = Math.max(1, Math.round(1 / this.view.scale));
-    const sides = isResizing ? ["x2", "y2"] : ALL_SIDES;
+    const sides = isResizing && !this.#isDot(this.#selected) ? ["x2", "y2"] : ALL_SIDES;
     this.#replaceSelected(shifted(this.#selected, sides, dx * step, dy * step, this.view.photo));
   }
 
@@ -132,13 +136,22 @@ export class Editor {
     this.view.zoom(factor, this.view.pointAt(this.#event));
   }
 
+  #isDot = (box) => Boolean(this.pointSize) && !box.ignore;
+
+  #addDot(point) {
+    const { width, height } = this.view.photo;
+    const isInside = point.x >= 0 && point.y >= 0 && point.x <= width && point.y <= height;
+    this.#selected = null;
+    if (isInside) this.sheet.add({ ...around(point, this.pointSize / 2), ...this.brush });
+  }
+
   #boxes() {
     return this.sheet ? [...this.sheet.suggested, ...this.sheet.boxes] : [];
   }
 
   #underPointer() {
     if (!this.#event || this.#held.hide) return [];
-    return boxesAt(this.#boxes(), this.view.pointAt(this.#event), REACH / this.view.scale);
+    return boxesAt(this.#boxes(), this.view.pointAt(this.#event), REACH / this.view.scale, this.#isDot);
   }
 
   /** The box under the pointer. The selected one wins if it is there too, or if none is. */
@@ -158,6 +171,7 @@ export class Editor {
 
   #grabbedSides(event) {
     if (!this.#selected || event.shiftKey) return [];
+    if (this.#isDot(this.#selected)) return this.#underPointer().includes(this.#selected) ? ALL_SIDES : [];
     return sidesAt(this.#selected, this.view.pointAt(event), REACH / this.view.scale);
   }
 
@@ -172,6 +186,9 @@ export class Editor {
       this.#drag = { isPan: true };
     } else if (sides.length) {
       this.#drag = { start: event, point, sides, box: this.#selected, old: this.#selected };
+    } else if (this.#isDot(this.brush)) {
+      if (!event.shiftKey && this.#underPointer().some(this.#isDot)) this.cycle();
+      else this.#addDot(point);
     } else {
       const [x, y] = [clamp(point.x, 0, width), clamp(point.y, 0, height)];
       const dot = { x1: x, y1: y, x2: x, y2: y, ...this.brush };
@@ -216,25 +233,35 @@ export class Editor {
   }
 
   #scene() {
-    const doubts = this.sheet?.doubts ?? new Map();
-    if (this.#held.hide) return { boxes: [], doubts };
+    const isDot = this.#isDot;
+    if (this.#held.hide || !this.sheet) return { boxes: [], rivals: [], doubts: [], isDot };
     const { draft, old } = this.#drag ?? {};
     const isGrabbing = this.#event && this.#grabbedSides(this.#event).length > 0;
+    const doubts = this.sheet.doubts.filter(({ weight }, rank) => !rank || (rank < MOST_DOUBTS && weight > 1));
     return {
       boxes: this.#boxes().filter((box) => !(draft && box === old)),
-      doubts,
+      rivals: this.sheet.rival?.boxes ?? [],
+      doubts: doubts.map((doubt) => ({ ...doubt, text: this.#question(doubt) })),
+      isDot,
       pointer: this.#event && !isGrabbing && !old && this.view.pointAt(this.#event),
       hovered: !this.#drag && this.#pointedAt(),
       selected: draft ?? this.#selected,
-      caption: (box) => (box === draft ? "" : this.#caption(box, doubts)),
+      caption: (box) => (box === draft ? "" : this.#caption(box)),
     };
   }
 
-  #caption(box, doubts) {
-    if (isSuggestion(box)) return `${this.#nameOf(box)}? ${box.score.toFixed(2)}`;
-    if (!doubts.has(box)) return this.#nameOf(box);
-    const other = doubts.get(box);
-    return `${this.#nameOf(box)} (the model sees ${other ? this.#nameOf(other) : "nothing"})`;
+  #caption(box) {
+    return isSuggestion(box) ? `${this.#nameOf(box)}? ${box.score.toFixed(2)}` : this.#nameOf(box);
+  }
+
+  #question({ kind, label, seen }) {
+    const [labelled, found] = [label && this.#nameOf(label), seen && `${this.#nameOf(seen)} ${seen.score.toFixed(2)}`];
+    return {
+      missing: `Not labelled? The model sees ${found}`,
+      extra: `No ${labelled}? The model sees none`,
+      moved: `Misplaced? The model sees ${found}`,
+      class: `Not ${labelled}? The model sees ${found}`,
+    }[kind];
   }
 }
 

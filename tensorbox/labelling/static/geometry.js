@@ -2,6 +2,8 @@
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export const area = (box) => (box.x2 - box.x1) * (box.y2 - box.y1);
+export const centre = (box) => ({ x: (box.x1 + box.x2) / 2, y: (box.y1 + box.y2) / 2 });
+export const around = ({ x, y }, reach) => ({ x1: x - reach, y1: y - reach, x2: x + reach, y2: y + reach });
 
 export function intersection(a, b) {
   const width = Math.min(a.x2, b.x2) - Math.max(a.x1, b.x1);
@@ -43,9 +45,10 @@ function firstFrom(boxes, x) {
   return low;
 }
 
-/** The boxes within `reach` of a point. The one whose outline is nearest comes first. */
-export function boxesAt(boxes, { x, y }, reach) {
-  const depth = (box) => Math.min(x - box.x1, box.x2 - x, y - box.y1, box.y2 - y);
+/** The boxes within `reach` of a point. The one whose outline, or dot, is nearest comes first. */
+export function boxesAt(boxes, { x, y }, reach, isDot = () => false) {
+  const depth = (box) =>
+    isDot(box) ? -Math.hypot(x - centre(box).x, y - centre(box).y) : Math.min(x - box.x1, box.x2 - x, y - box.y1, box.y2 - y);
   return boxes
     .filter((box) => depth(box) >= -reach)
     .sort((a, b) => Math.abs(depth(a)) - Math.abs(depth(b)) || area(a) - area(b));

@@ -44,5 +44,6 @@ export function bindKeys(groups) {
 
 function isForControl({ target, key }) {
   if (target.matches("input:not([type])")) return true;
-  return target.matches("button, select, input") && /^(Enter| |Arrow.*)$/.test(key);
+  if (target.matches("button")) return target.checkVisibility() && /^(Enter| )$/.test(key);
+  return target.matches("select, input") && /^( |Arrow.*)$/.test(key);
 }

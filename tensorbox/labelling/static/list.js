@@ -9,12 +9,12 @@ const KEPT_LETTERS = 9;
 const sortKey = (name) => name.toLowerCase().replace(/\d+/g, (digits) => digits.padStart(20, "0"));
 
 export class ImageList {
-  images = new Map(); // from an id to { id, name, status, revision, boxes }, in the order of names
+  images = new Map(); // from an id to { id, name, status, revision, boxes, reviewed }, in the order of names
   rows = []; // the images that the filter lets through, in the list's order
-  #disagreements = null; // from an id to a number of boxes, while the list is ordered by it
+  current = null;
+  #priorities = null; // from an id to a number, while the list is in the order of a review
   #shared = 0; // the length of the subfolders' path that every name starts with
   #filter = "all";
-  #current = null;
   #box = $("#list");
 
   constructor(onOpen) {
@@ -37,14 +37,14 @@ export class ImageList {
   /** Takes the server's state. */
   update({ images, changes, missing }) {
     if (images) {
-      const entry = ([id, name]) => ({ id, name, key: sortKey(name), status: "new", revision: 0, boxes: 0 });
+      const entry = ([id, name]) => ({ id, name, key: sortKey(name), status: "new", revision: 0, boxes: 0, reviewed: false });
       const sorted = images.map(entry).sort((a, b) => (a.key > b.key) - (a.key < b.key));
       this.images = new Map(sorted.map((image) => [image.id, image]));
       const folders = sorted[0]?.name.match(/^.*\//)?.[0] ?? "";
       this.#shared = sorted.every(({ name }) => name.startsWith(folders)) ? folders.length : 0;
     }
-    for (const [id, status, revision, boxes] of changes) {
-      Object.assign(this.images.get(id), { status, revision, boxes });
+    for (const [id, status, revision, boxes, reviewed] of changes) {
+      Object.assign(this.images.get(id), { status, revision, boxes, reviewed });
     }
     const gone = `Not in the folder any more: ${count(missing, "confirmed image")}. The boxes are kept.`;
     say("#missing", missing ? gone : "");
@@ -55,13 +55,13 @@ export class ImageList {
     return [...this.images.values()].filter((image) => statuses.includes(image.status));
   }
 
-  orderBy(disagreements) {
-    this.#disagreements = disagreements;
+  orderBy(priorities) {
+    this.#priorities = priorities;
     this.#arrange();
   }
 
   setCurrent(id) {
-    this.#current = id;
+    this.current = id;
     const top = this.rows.findIndex((row) => row.id === id) * ROW_HEIGHT;
     const { scrollTop, clientHeight } = this.#box;
     if (top >= 0 && (top < scrollTop || top + ROW_HEIGHT > scrollTop + clientHeight)) {
@@ -70,17 +70,17 @@ export class ImageList {
     this.#render();
   }
 
-  /** The id in the row above or below the current one. */
-  neighbour(direction) {
-    return this.rows[this.rows.findIndex((row) => row.id === this.#current) + direction]?.id;
+  /** The id in the row above or below an image's. */
+  neighbour(id, direction) {
+    return this.rows[this.rows.findIndex((row) => row.id === id) + direction]?.id;
   }
 
   #arrange() {
     const [done, imported] = [this.withStatus("done"), this.withStatus("imported")];
-    const left = this.withStatus("new", "imported", "started");
+    const left = this.withStatus("new", "imported", "started", "changed");
     this.rows = { all: [...this.images.values()], done, left }[this.#filter];
-    const rank = (row) => this.#disagreements[row.id] ?? -1;
-    if (this.#disagreements) this.rows.sort((a, b) => rank(b) - rank(a));
+    const rank = (row) => this.#priorities[row.id] ?? -1;
+    if (this.#priorities) this.rows.sort((a, b) => a.reviewed - b.reviewed || rank(b) - rank(a));
 
     Object.assign($("#done-bar"), { max: this.images.size || 1, value: done.length });
     say("#done-count", `${number(done.length)} of ${count(this.images.size, "image")} done`);
@@ -97,17 +97,16 @@ export class ImageList {
     list.replaceChildren(...inSight.map((row, index) => this.#row(row, first + index)));
   }
 
-  #row({ id, name, status, boxes }, index) {
-    const differing = this.#disagreements?.[id];
-    const figure = status === "new" ? "" : number(boxes);
+  #row({ id, name, status, boxes, reviewed }, index) {
+    const figure = this.#priorities && reviewed ? "reviewed" : status === "new" ? "" : number(boxes);
     // A long name loses its middle, because names differ at their ends.
     const letters = [...name.slice(this.#shared)];
     const halves = [letters.slice(0, -KEPT_LETTERS), letters.slice(-KEPT_LETTERS)];
     const row = element(
       "li",
-      { className: status, title: name, ariaCurrent: id === this.#current },
+      { className: status, title: name, ariaCurrent: id === this.current },
       element("span", { className: "name" }, ...halves.map((half) => element("span", {}, half.join("")))),
-      element("span", { className: "note" }, differing === undefined ? figure : `≠ ${differing}`),
+      element("span", { className: "note" }, figure),
     );
     row.dataset.id = id;
     row.style.top = `${index * ROW_HEIGHT}px`;

@@ -10,7 +10,6 @@ const rate = ({ corrections, boxes }) => Math.round((100 * corrections) / Math.m
 
 export function showModel({ model, training, loading, problem, efforts, classes }, done, imported) {
   say("#model", loading ? "Loading the model…" : describe(model, training, done, imported));
-  $("#model").title = model?.path ?? "";
   $("#slider").hidden = !model;
   $("#idle").hidden = Boolean(training);
   $("#train").disabled = loading || !classes.some((each) => each.boxes);
@@ -22,22 +21,19 @@ export function showModel({ model, training, loading, problem, efforts, classes 
 }
 
 function describe(model, training, done, imported) {
-  if (model && !model.images) return "Suggestions come from the model given with --weights.";
-  if (model) {
-    if (done <= model.images) return `Trained on ${count(model.images, "image")}.`;
-    return `Trained on ${number(model.images)} of ${number(done)} done images.`;
-  }
+  if (model && !model.images) return model.note;
+  if (model && done <= model.images) return `Trained on ${count(model.images, "image")}. ${model.note}`;
+  if (model) return `Trained on ${number(model.images)} of ${number(done)} done images. ${model.note}`;
   if (training) return "Go on labelling. Suggestions appear when training ends.";
   if (done >= FIRST_TRAINING) return "Train now, and the next images open with suggested boxes.";
   if (imported) return "Confirm the imported labels, one by one or all at once, to train on them.";
   return `Label about ${FIRST_TRAINING} images and train. Then the model draws the boxes, and you correct them.`;
 }
 
-function showTraining({ seconds, left, step, ap50 }) {
+function showTraining({ seconds, left, step }) {
   Object.assign($("#training progress"), { max: seconds + left, value: seconds });
   const clock = `${Math.floor(left / 60)}:${`${Math.floor(left % 60)}`.padStart(2, "0")}`;
   const parts = [left ? `${clock} left` : "Finishing", step === null ? "starting" : `step ${number(step)}`];
-  if (ap50 !== null) parts.push(`AP50 ${ap50.toFixed(2)}`);
   say("#training p", parts.join(" · "));
 }
 

@@ -1,25 +1,24 @@
-// One image's labels, with their undo history and the suggestions that are still open.
+// One image in this tab: its state, its undo history, and the suggestions that are still open.
 
 import { area, intersection, pairUp } from "./geometry.js";
+import { boxFrom, confirmed, edited, isSame, recordFrom, reopened, resized, rowFrom, settled, stateFrom } from "./state.js";
 
-const SAME_OBJECT = 0.5; // the IoU from which a suggestion and a box mark one object
-const SAME_SUGGESTION = 0.7; // the same for a newer model's suggestion and a handled one
-
-// A box travels as an array, and is an object that is never changed inside the page.
-const boxFrom = ([x1, y1, x2, y2, label, ignore]) => ({ x1, y1, x2, y2, label, ignore });
-const rowFrom = (box) => [box.x1, box.y1, box.x2, box.y2, box.label, box.ignore];
+const SAME_SUGGESTION = 0.7; // the IoU from which a newer model's suggestion is a handled one
 
 export const isSuggestion = (box) => "score" in box;
+const suggestionFrom = ([row, score, margin]) => ({ ...boxFrom(row), score, margin });
 const withoutScore = (box) => boxFrom(rowFrom(box));
 
 export class Sheet {
   suggested = []; // the suggestions on show. They are never saved as labels.
-  doubts = new Map(); // from a box to the suggestion of another class on it, or to null
+  doubts = []; // where the model contradicts the labels, the gravest first
+  dispute = undefined; // a draft that conflicts with the saved state
+  rival = null; // its state. Until the user has chosen between the two, nothing is edited.
   model = null;
   #found = [];
   #offered = [];
   #isHelped = false;
-  #settings = { threshold: 1, isReviewing: false };
+  #settings = { leastMargin: Infinity };
   #onEdit;
 
   constructor(id, record, onEdit) {
@@ -28,67 +27,97 @@ export class Sheet {
     this.load(record);
   }
 
-  /** Takes the server's record, and forgets the history. */
-  load({ revision, status, boxes, handled }) {
-    Object.assign(this, { revision, status, past: [], future: [] });
-    this.cameLabelled = status === "done" || (status === "imported" && boxes.length > 0);
-    this.boxes = boxes.map(boxFrom);
-    this.handled = handled.map(boxFrom);
-    this.#match();
+  get status() {
+    return this.state.status;
   }
 
-  /** What the server stores. With the offer, it counts how much correcting the model needed. */
-  record() {
+  get boxes() {
+    return this.state.boxes;
+  }
+
+  /** Starts over from a record of the server's. Edits of it are numbered under a new name. */
+  load(record) {
+    Object.assign(this, { revision: record.revision, writer: crypto.randomUUID(), serial: 0, past: [], future: [] });
+    this.#become(stateFrom(record));
+  }
+
+  /** Takes the server's record of this sheet's own edit, in which a class may have been merged. */
+  acknowledge(record) {
+    this.revision = Math.max(this.revision, record.revision);
+    const state = stateFrom(record);
+    if (record.serial === this.serial && !isSame(state, this.state)) this.#become(state);
+  }
+
+  /** What is sent to the server. With the offer, it counts how much correcting the model needed. */
+  draft() {
+    const { id, revision, writer, serial } = this;
     const isOffer = this.#isHelped && this.status === "done";
-    return {
-      revision: this.revision,
-      status: this.status,
-      boxes: this.boxes.map(rowFrom),
-      handled: this.handled.map(rowFrom),
-      offer: isOffer ? { model: this.model, boxes: this.#offered.map(rowFrom) } : null,
-    };
+    const offer = isOffer ? { model: this.model, boxes: this.#offered.map(rowFrom) } : null;
+    return { id, revision, writer, serial, offer, ...recordFrom(this.state) };
   }
 
   suggest({ model, boxes }) {
     if (model === this.model) return;
     // A model is judged only on images that were empty when its suggestions came.
-    const isResumed = this.model === null && this.handled.length > 0;
-    this.#isHelped = model !== null && !this.cameLabelled && (!this.boxes.length || isResumed);
+    const isResumed = this.model === null && this.state.handled.length > 0;
+    this.#isHelped = model !== null && !this.state.finished && (!this.boxes.length || isResumed);
     this.model = model;
-    this.#found = boxes.map(([row, score]) => ({ ...boxFrom(row), score }));
-    this.#match();
+    this.#found = boxes.map(suggestionFrom);
+    this.#become(this.state);
   }
 
-  configure(settings) {
+  /** Takes the server's doubts, but for those about a suggestion that the user has rejected. */
+  doubt(doubts) {
+    const all = doubts.map(({ label, seen, ...rest }) => ({ ...rest, label: label && boxFrom(label), seen: seen && suggestionFrom(seen) }));
+    const rejected = pairUp(all.filter(({ label }) => !label).map(({ seen }) => seen), this.state.handled, SAME_SUGGESTION);
+    this.doubts = all.filter(({ seen }) => !rejected.has(seen));
+  }
+
+  /** `sameObject` is the IoU from which a suggestion and a box mark one object. */
+  configure({ dispute, ...settings }) {
+    this.dispute = dispute;
+    this.rival = dispute ? resized(stateFrom(dispute), this.state.size) : null;
     this.#settings = settings;
-    this.#match();
+    this.#become(this.state);
   }
 
   add(box) {
-    this.#change([...this.boxes, box], this.handled);
+    this.#do(edited(this.state, [...this.boxes, box]));
   }
 
   /** Puts a changed box in the place of a box or a suggestion, and returns what is there now. */
   replace(old, changed) {
     const box = withoutScore(changed);
-    if (isSuggestion(old)) this.#change([...this.boxes, box], [...this.handled, withoutScore(old)]);
-    else this.#change(this.boxes.map((each) => (each === old ? box : each)), this.handled);
-    return box;
+    if (isSuggestion(old)) this.#do(edited(this.state, [...this.boxes, box], [withoutScore(old)]));
+    else this.#do(edited(this.state, this.boxes.map((each) => (each === old ? box : each))));
+    return this.boxes.includes(box) ? box : old;
   }
 
   remove(box) {
-    if (isSuggestion(box)) this.reject([box]);
-    else this.#change(this.boxes.filter((each) => each !== box), this.handled);
+    if (isSuggestion(box)) this.handle([box], false);
+    else this.#do(edited(this.state, this.boxes.filter((each) => each !== box)));
   }
 
-  accept(suggestions) {
-    const [boxes, handled] = [suggestions.map(withoutScore), suggestions.map(withoutScore)];
-    if (boxes.length) this.#change([...this.boxes, ...boxes], [...this.handled, ...handled]);
+  /** Accepts or rejects suggestions. */
+  handle(suggestions, accepts) {
+    if (suggestions.length) this.#do(this.#handling(suggestions, accepts));
   }
 
-  reject(suggestions) {
-    const handled = suggestions.map(withoutScore);
-    if (handled.length) this.#change(this.boxes, [...this.handled, ...handled]);
+  /** Handles all suggestions and confirms the image, as one step of the history. */
+  finish(accepts) {
+    this.#do(confirmed(this.#handling(this.suggested, accepts), Boolean(this.#settings.isReviewing)));
+  }
+
+  reopen() {
+    this.#do(reopened(this.state));
+  }
+
+  /** Keeps "both" versions, the "rival" or the "saved" one. Undo brings back the one that lost. */
+  settle(choice) {
+    const { rival, state } = this;
+    this.rival = null;
+    if (choice === "saved") this.past.push(settled(state, rival, false));
+    else this.#do(settled(state, rival, choice === "both"));
   }
 
   undo() {
@@ -99,45 +128,37 @@ export class Sheet {
     this.#travel(this.future, this.past);
   }
 
-  setDone(isDone) {
-    this.status = isDone ? "done" : "started";
-    this.cameLabelled = true;
-    this.#edited();
+  #handling(suggestions, accepts) {
+    const boxes = accepts ? [...this.boxes, ...suggestions.map(withoutScore)] : this.boxes;
+    return edited(this.state, boxes, suggestions.map(withoutScore));
   }
 
-  #change(boxes, handled) {
-    this.future = [{ boxes, handled }];
+  #do(state) {
+    if (this.rival || isSame(state, this.state)) return;
+    this.future = [state];
     this.redo();
   }
 
   #travel(from, to) {
-    if (!from.length) return;
-    to.push({ boxes: this.boxes, handled: this.handled });
-    Object.assign(this, from.pop());
-    this.#edited();
-  }
-
-  #edited() {
-    if (this.status !== "done") this.status = "started";
-    this.#match();
+    if (this.rival || !from.length) return;
+    to.push(this.state);
+    this.#become(from.pop());
+    this.serial++;
     this.#onEdit(this);
   }
 
   /** Hides each suggestion that is handled, that a box already marks, or that is to be ignored. */
-  #match() {
-    const { threshold, isReviewing } = this.#settings;
-    const objects = this.boxes.filter((box) => !box.ignore);
+  #become(state) {
+    this.state = state;
+    const { leastMargin, sameObject, isReviewing } = this.#settings;
     const regions = this.boxes.filter((box) => box.ignore);
-    const handled = pairUp(this.#found, this.handled, SAME_SUGGESTION);
-    const offered = this.#found.filter((box) => box.score >= threshold || handled.has(box));
-    const partners = pairUp(offered, objects, SAME_OBJECT);
+    const handled = pairUp(this.#found, state.handled, SAME_SUGGESTION);
+    const offered = this.#found.filter((box) => box.margin >= leastMargin || handled.has(box));
+    const partners = pairUp(offered, this.boxes.filter((box) => !box.ignore), sameObject);
     const isIgnored = (box) => regions.some((region) => intersection(box, region) > area(box) / 2);
     const isOpen = (box) => !handled.has(box) && !partners.has(box) && !isIgnored(box);
 
     if (this.status !== "done") this.#offered = offered;
-    this.suggested = this.status !== "done" || isReviewing ? offered.filter(isOpen) : [];
-    const isDoubted = (box) => partners.get(box)?.label !== box.label;
-    const doubted = isReviewing && this.model !== null ? objects.filter(isDoubted) : [];
-    this.doubts = new Map(doubted.map((box) => [box, partners.get(box) ?? null]));
+    this.suggested = !this.rival && (this.status !== "done" || isReviewing) ? offered.filter(isOpen) : [];
   }
 }

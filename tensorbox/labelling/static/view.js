@@ -5,6 +5,7 @@ import { clamp } from "./geometry.js";
 import { isSuggestion } from "./sheet.js";
 
 const PALETTE = ["#00dc5a", "#ff8c00", "#1e90ff", "#ff3caa", "#ffe100", "#00dce6", "#a55aff", "#f03232"];
+const DOUBT = "#ffd84d";
 const MARGIN = 14; // around a fitted photo, so that a drag can start outside it
 const MOST_ZOOM = 32;
 const CROWD = 300; // with more boxes in sight, thick outlines would hide the photo
@@ -135,20 +136,26 @@ export class View {
     pen.drawImage(level ?? this.photo, this.#left, this.#top, width, height);
   }
 
-  #paintBoxes(pen, { boxes, doubts }) {
+  #paintBoxes(pen, { boxes, rivals, doubts, isDot }) {
     const { clientWidth, clientHeight } = this.#stage;
     const inSight = boxes
       .map((box) => [box, this.#onScreen(box)])
       .filter(([, [x, y, width, height]]) => x < clientWidth && y < clientHeight && x + width > 0 && y + height > 0)
       .sort(([a], [b]) => b.ignore - a.ignore); // shading goes under the other boxes
     for (const [box, place] of inSight) {
-      const [x, y, width, height] = place;
-      outline(pen, box, place, inSight.length > CROWD || Math.min(width, height) < 16 ? 1 : 2);
-      if (doubts.has(box)) dogEar(pen, x + width, y, clamp(Math.min(width, height) / 2, 5, 12));
+      if (isDot(box)) dot(pen, box, place, 4);
+      else outline(pen, box, place, inSight.length > CROWD || Math.min(...place.slice(2)) < 16 ? 1 : 2);
+    }
+    for (const box of rivals) frame(pen, this.#onScreen(box), 3, "#fff", [2, 4]);
+    for (const { label, seen, text } of doubts.toReversed()) {
+      if (seen) outline(pen, seen, this.#onScreen(seen), 1);
+      const [x, y, width, height] = this.#onScreen(label ?? seen);
+      frame(pen, [x, y, width, height], 7, DOUBT, []);
+      tag(pen, text, x - 8, y + height + 30 < clientHeight ? y + height + 9 : y - 27, DOUBT);
     }
   }
 
-  #paintPointer(pen, { pointer, hovered, selected, caption }) {
+  #paintPointer(pen, { pointer, hovered, selected, caption, isDot }) {
     if (pointer) {
       const [x, y] = this.#onScreen({ x1: pointer.x, y1: pointer.y }).map(Math.round);
       for (const [colour, shift] of [["#00000040", 1], ["#ffffff70", 0]]) {
@@ -161,10 +168,11 @@ export class View {
       const place = this.#onScreen(box);
       pen.fillStyle = "#ffffff26";
       pen.fillRect(...place);
-      outline(pen, box, place, 3);
-      if (box === selected) handles(pen, place);
+      if (isDot(box)) dot(pen, box, place, box === selected ? 7 : 6);
+      else outline(pen, box, place, 3);
+      if (box === selected && !isDot(box)) handles(pen, place);
       const text = caption(box);
-      if (text) tag(pen, text, Math.max(place[0] - 2, 0), Math.max(place[1] - 23, 0), colourOf(box));
+      if (text) tag(pen, text, place[0] - 2, place[1] - 23, colourOf(box));
     }
   }
 }
@@ -197,14 +205,33 @@ function handles(pen, [x, y, width, height]) {
   }
 }
 
-function dogEar(pen, right, top, side) {
-  pen.fillStyle = "#fff";
-  pen.fill(new Path2D(`M${right} ${top}v${side}l${-side} ${-side}z`));
+/** A label is a full dot, and a suggestion a ring. */
+function dot(pen, box, [x, y, width, height], radius) {
+  const disc = (colour, size) => {
+    pen.fillStyle = colour;
+    pen.beginPath();
+    pen.arc(x + width / 2, y + height / 2, size, 0, 2 * Math.PI);
+    pen.fill();
+  };
+  disc("#000", radius + 1);
+  disc(colourOf(box), radius);
+  if (isSuggestion(box)) disc("#fff", radius - 1.5);
 }
 
-function tag(pen, text, x, y, colour) {
+/** A line that runs `gap` pixels outside a box, so that it hides none of it. */
+function frame(pen, [x, y, width, height], gap, colour, dashes) {
+  for (const [style, lineWidth, pattern] of [["#000", 5, []], [colour, 3, dashes]]) {
+    Object.assign(pen, { strokeStyle: style, lineWidth });
+    pen.setLineDash(pattern);
+    pen.strokeRect(x - gap, y - gap, width + 2 * gap, height + 2 * gap);
+  }
+}
+
+function tag(pen, text, left, top, colour) {
+  const width = pen.measureText(text).width + 9;
+  const [x, y] = [clamp(left, 0, pen.canvas.clientWidth - width), Math.max(top, 0)];
   pen.fillStyle = colour;
-  pen.fillRect(x, y, pen.measureText(text).width + 9, 18);
+  pen.fillRect(x, y, width, 18);
   pen.fillStyle = "#000";
   pen.fillText(text, x + 4, y + 13);
 }

@@ -1,6 +1,6 @@
-"""Measure how much work the model in the loop saves, with a labeller simulated from true boxes.
+"""How much work the model in the loop saves, with a labeller simulated from true boxes.
 
-    python utils/simulate_labelling.py DATASETS/bccd/train.coco.json --max_iter 600 --out simulated
+    python -m utils.benchmark labelling DATASETS/bccd/train.coco.json --max_iter 600 --out bccd
 
 The labeller takes the images in the order that `tensorbox label` offers them, and trains after the
 10th and the 30th. It keeps a suggestion that has the right class and a large enough IoU with a true
@@ -22,15 +22,14 @@ from tensorbox.annotations import read_dataset
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.importing import records_of
 from tensorbox.labelling.project import POOL_SIZE, Project
-from tensorbox.labelling.store import Box, Record
+from tensorbox.labelling.records import Box, Record, Suggestion
 
 
 class Labelled(NamedTuple):
     """One image as the labeller met it."""
 
     truth: tuple[Box, ...]
-    suggestions: list[tuple[Box, float]]
-    threshold: float  # where the slider stood
+    suggestions: list[Suggestion]
 
 
 def label(
@@ -58,15 +57,19 @@ def label(
                 return
             boxes, loaded = truth[offered].boxes, project.assistant.loaded
             suggestions = project.suggestions(offered, loaded) if loaded else []
-            yield Labelled(boxes, suggestions, loaded.suggester.threshold if loaded else 1)
+            yield Labelled(boxes, suggestions)
             project.store.save(offered, Record("done", boxes))
 
 
-def work(images: Sequence[Labelled], good_iou: float, threshold: float | None = None) -> np.ndarray:
+def work(images: Sequence[Labelled], good_iou: float, threshold: float = 0) -> np.ndarray:
     """The boxes drawn, fixed and deleted. By default the slider stays where the page put it."""
     total = np.zeros(3, int)
-    for truth, suggestions, slider in images:
-        shown = [box for box, score in suggestions if score >= (threshold or slider)]
+    for truth, suggestions in images:
+        shown = [
+            b
+            for b, score, margin in suggestions
+            if (score >= threshold if threshold else margin >= 1)
+        ]
         total += corrections(shown, truth, good_iou)
     return total
 
@@ -79,16 +82,16 @@ def table_row(name: str, images: Sequence[Labelled]) -> str:
     return f"| {' | '.join(map(str, [name, len(images), unaided, *edits, *shares]))} |"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("labels", type=Path, help="the true boxes, in any format")
     add("--out", type=Path, required=True, help="a new folder for the images, labels and runs")
     add("--max_iter", type=int, default=600, help="the length of each training (600)")
     add("--images", type=int, default=100, help="how many to label (100)")
     add("--train_after", type=int, nargs="+", default=[10, 30], help="when to train (10 30)")
-    options = parser.parse_args()
 
+
+def run(options: argparse.Namespace) -> None:
     flags, starts = ["--max_iter", options.max_iter], sorted(options.train_after)
     images = list(label(options.labels, options.out.resolve(), options.images, starts, flags))
     print(
@@ -98,7 +101,3 @@ def main() -> None:
     for start, end in zip(starts, [*starts[1:], None], strict=True):
         if images[start:end]:
             print(table_row(str(start), images[start:end]))
-
-
-if __name__ == "__main__":
-    main()

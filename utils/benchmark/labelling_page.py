@@ -1,10 +1,11 @@
 """Time the labelling page in Chromium: opening a large folder, and editing a crowded photo.
 
-    python utils/time_labelling.py
+    python -m utils.benchmark labelling_page
 
 It needs Playwright, and Chromium on the PATH. The browser draws without a GPU.
 """
 
+import argparse
 import io
 import shutil
 import statistics
@@ -79,8 +80,8 @@ def time_crowded_photo(page: Page, folder: Path) -> None:
 
 def suggest(page: Page, boxes: list) -> None:
     """Answer the page in the place of a model that finds these boxes."""
-    model = {"model": {"id": 1, "images": 10, "path": "", "threshold": 0.5}}
-    found = {"model": 1, "boxes": [[box, 0.9] for box in boxes]}
+    model = {"model": {"id": 1, "images": 10, "note": "", "threshold": 0.5}}
+    found = {"model": 1, "boxes": [[box, 0.9, 1.8] for box in boxes]}
     page.route("**/suggestions", lambda route: route.fulfill(json=found))
     page.route("**/state", lambda route: route.fulfill(json=route.fetch().json() | model))
     page.locator("#tally", has_text="suggested").wait_for()
@@ -100,7 +101,11 @@ def time_actions(page: Page) -> None:
         print(f"  {action}: {1000 / statistics.mean(frames):.0f}")
 
 
-def main() -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has none."""
+
+
+def run(arguments: argparse.Namespace) -> None:
     with sync_playwright() as driver:
         program = shutil.which("chromium")
         browser = driver.chromium.launch(executable_path=program, args=["--disable-gpu"])
@@ -109,7 +114,3 @@ def main() -> None:
                 page = browser.new_page(viewport={"width": 1366, "height": 768})
                 measure(page, Path(folder))
                 page.close()
-
-
-if __name__ == "__main__":
-    main()
