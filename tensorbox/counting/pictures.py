@@ -31,7 +31,7 @@ class Canvas:
         self.scale = min(1, LONGEST_SIDE / max(size))
         self.size = max(1, round(size[0] * self.scale)), max(1, round(size[1] * self.scale))
         self._stroke = 2 if max(self.size) > 400 else 1
-        self._text = max(_SMALLEST_TEXT, round(max(self.size) / 70))
+        self._text = max(_SMALLEST_TEXT, round(max(self.size) / 60))
         self._layouts: dict[Regions, _Layout] = {}
         self._trails: dict[int, deque[tuple[float, np.ndarray]]] = {}
 

@@ -58,7 +58,9 @@ def write_report(
         own = counts[:, [columns.index((name, kind)) for kind in DIRECTIONS]]
         busiest = own.sum(axis=1).argmax()
         peak = f"{label(spans[busiest])}, with {own[busiest].sum():,}" if own.any() else None
-        return _bar_chart(spans, own, clock, summary["gaps"]) | {"busiest": peak}
+        ends = (spans[0].start, 0), (study.end, spans[-1].end)
+        unseen = [{"start": start, "end": end} for start, end in ends if end - start > 0.01]
+        return _bar_chart(spans, own, clock, summary["gaps"] + unseen) | {"busiest": peak}
 
     times, values = study.timeline.samples()
     steps = [_step_chart(times, each, study.end, clock, summary["gaps"]) for each in values.T]
@@ -148,7 +150,7 @@ def _axes(
     steps = (first * 10**power for power in range(12) for first in (1, 2, 5))
     step = next(step for step in steps if highest <= 4 * step)
     top, span = step * max(math.ceil(highest / step), 1), end - start
-    period = next((each for each in _TICKS if span <= 4 * each), 86400 * math.ceil(span / 345600))
+    period = next((each for each in _TICKS if span <= 5 * each), 86400 * math.ceil(span / 432000))
     phase = clock.phase(period)
     ticks = np.arange(math.ceil((start + phase) / period) * period - phase, end + 1e-6, period)
     texts = [

@@ -97,11 +97,12 @@ class HandTally(Truth):
             self._row(series, int(counted), int(true)) | {"absolute_error": int(wrong)}
             for series, (counted, true, wrong) in sums.items()
         ]
-        warnings = [
-            f"Not all of {count(len(partial), 'tallied interval')} was observed, as of "
-            f"{min(partial)}. What was tallied in the missing time counts as an error."
-            for _ in range(bool(partial))
-        ]
+        others = f" and {count(len(partial) - 1, 'other')}" if len(partial) > 1 else ""
+        warning = (
+            f"Part of the tallied interval {min(partial, default='')}{others} was not observed. "
+            "What was tallied in that time counts as an error."
+        )
+        warnings = [warning] if partial else []
         spans = {(row.start, row.end) for row in self._rows}
         about = {"file": str(self._file), "covers": f"a tally of {count(len(spans), 'interval')}"}
         return about | {"totals": totals, "intervals": intervals, "warnings": warnings}
@@ -150,11 +151,11 @@ class TrueTracks(Truth):
             if key[1] != "leave"
         ]
         first, last = (number + 1 for number in self._compared or [-1, -1])
-        warnings = [
+        warning = (
             f"{self._file} goes on to frame {self._frames[-1] + 1:,.0f}, but {self._latest + 1:,} "
             "were counted. Check that these are the true tracks of this recording."
-            for _ in range(int(self._frames[-1] > self._latest + 2))
-        ]
+        )
+        warnings = [warning] if self._frames[-1] > self._latest + 2 else []
         about = {"file": str(self._file), "covers": f"true tracks in frames {first:,} to {last:,}"}
         return about | {"totals": totals, "intervals": [], "warnings": warnings}
 

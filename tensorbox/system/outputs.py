@@ -29,7 +29,10 @@ STREAM_NAME = r"camera \d+$|/dev/video\d+$|[A-Za-z][\w+.-]+://"  # as results na
 _RESULT = re.compile(
     r"(predictions|held_out|metrics)\.json|counts\.csv|rpc-.*_overlap[\d.]+\.txt|save\.ckpt-\d.*"
 )
-_OF_PREDICT = re.compile(r"drawn|frames|labels(_voc|_yolo|\.coco\.json|\.(json|idl|al|csv))")
+_OF_PREDICT = re.compile(
+    r"drawn|frames|earlier|zones\.csv"
+    r"|labels(_voc|_yolo|\.coco\.json|\.(json|idl|al|csv|geojson|gpkg))"
+)
 
 
 def by_authorship(folder: Path, files: Iterable[Path]) -> tuple[list[Path], list[Path], list[Path]]:
@@ -89,7 +92,7 @@ def set_aside_live_results(out: Path, keep_boxes: bool = False) -> None:
     while folder.exists():
         folder = folder.with_name(f"{folder.name}+")
     move_all([path for path in results if not (keep_boxes and path == boxes)], folder)
-    if keep_boxes:
+    if keep_boxes and boxes.exists():
         shutil.copy2(boxes, folder)
     say(f"Moved the earlier results of a live source to {folder}")
 
