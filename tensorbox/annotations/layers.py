@@ -123,6 +123,10 @@ def read_layer(file: Path, name: str = "") -> Layer:
     else:
         layer = _read_geojson(file) if head.is_json else _read_table(file, head)
     shapely = geo("shapely")
+    points, owners = shapely.get_coordinates(layer.shapes, return_index=True)
+    for index in owners[~np.isfinite(points).all(axis=1)][:1]:
+        place = f"{file}, {layer.place} {layer.numbers[index]}"
+        raise Unreadable(place, "a coordinate is not a finite number. Mend or remove the shape.")
     is_absent = shapely.is_missing(layer.shapes) | shapely.is_empty(layer.shapes)
     if is_absent.all() and layer.place != "line":
         raise Unreadable(file, "it has no shapes. Save the layer's edits, and try again.")
@@ -191,10 +195,11 @@ def _read_table(file: Path, head: Head) -> Layer:
                 )
             else:
                 shapes.append(shapely.from_wkt(cells[0] or None))
-        except (BadValue, shapely.errors.ShapelyError) as error:
-            raise Unreadable(
-                f"{file}, line {line}", f"{error}".rstrip(".") + ". Mend it."
-            ) from None
+        except BadValue as error:
+            raise Unreadable(f"{file}, line {line}", str(error)) from None
+        except shapely.errors.ShapelyError as error:
+            message = f"malformed WKT ({error}). Mend it there."
+            raise Unreadable(f"{file}, line {line}", message) from None
     stated = WGS_84 if columns[0].startswith("lon") else None
     if system := child(file.parent, f"{file.stem}.prj"):
         stated = " ".join(line for _, line in read_lines(system))

@@ -106,6 +106,9 @@ def label_files_in(
     With `only_users`, those are not looked at.
     """
     files = list(walk_files(folder, FOLDER_DEPTH))
+    plots = (file for file in files if re.fullmatch(r"(?i)plots\.(geojson|gpkg|shp)", file.name))
+    builder.plots_file = builder.plots_file or next(plots, None)
+    files = [file for file in files if file != builder.plots_file]
     images = {file.with_suffix("") for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
     users, drafts, results = by_authorship(folder, filter(_may_be_labels, files))
     found = _by_format(users, named)

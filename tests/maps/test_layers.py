@@ -105,14 +105,12 @@ DOTS = [[x, y] for x in range(50, 200, 40) for y in range(50, 200, 40)]
 
 def test_only_ground_among_the_labels_or_in_a_plot_is_background(field, geojson):
     field([], size=(1000, 800))
-    labels, plots = (
-        geojson(DOTS),
-        geojson(corners([[0, 0, 300, 300], [600, 600, 700, 700]]), "p.geojson"),
-    )
+    labels = geojson(DOTS)
+    geojson(corners([[0, 0, 300, 300], [600, 600, 700, 700]]), "plots.geojson")
     (alone,) = read_dataset(labels, point_size=10).annotations
     assert ignored_share(alone, [50, 50, 170, 170]) == 0
     assert ignored_share(alone, [200, 0, 1000, 800]) == 1
-    (plotted,) = read_dataset(labels.parent, point_size=10, plots=plots).annotations
+    (plotted,) = read_dataset(labels.parent, point_size=10).annotations
     assert (
         ignored_share(plotted, [0, 0, 300, 300])
         == ignored_share(plotted, [600, 600, 700, 700])

@@ -34,12 +34,8 @@ _FEWEST_IN_A_REGION = 3
 
 
 def read(file: Path, builder: Builder, split: str | None) -> None:
-    if file == builder.plots_file and not layers.is_geopackage(Head(file)):
-        return
-    names = layers.layer_names(file) if layers.is_geopackage(Head(file)) else [file.stem]
-    labels = [name for name in names if name.lower() != _PLOTS]
-    if file == builder.plots_file and len(names) == 1:
-        return
+    names = layers.layer_names(file) if layers.is_geopackage(Head(file)) else [""]
+    labels = [name for name in names if name.lower() != _PLOTS] or names or [""]
     if len(labels) < len(names):
         builder.plots_file = builder.plots_file or file
     chosen = [name for name in labels if len(labels) == 1 or name.lower() == builder.variant]

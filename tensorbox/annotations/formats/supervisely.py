@@ -34,7 +34,7 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
     for position, shape in enumerate(as_list(document.get("objects"), "objects"), start=1):
         with builder.at(place := f"{entry.box_place} {position}"):
             name = text_of(as_object(shape, "it").get("classtitle"), "classTitle")
-            kind = text_of(shape.get("geometrytype"), "geometryType") or "polygon"
+            kind = text_of(shape.get("geometrytype"), "geometryType").lower() or "polygon"
             if kind in ("bitmap", "alpha_mask"):
                 builder.box(entry, position, _mask_bounds(shape.get("bitmap")), name)
             elif kind in ("rectangle", "polygon", "point"):

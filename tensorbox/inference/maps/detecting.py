@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import pairwise, product
 from pathlib import Path
 from typing import NamedTuple
@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.boxes import areas, centres
-from tensorbox.console import count, progress_bar, say
+from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections, MinConf
 from tensorbox.inference.detector import Detector, description_of
 from tensorbox.inference.maps.preview import Preview
+from tensorbox.inference.progress import progress
 from tensorbox.media.rasters import Raster, Window, geo, open_raster
 
 _OVERLAP = 0.25  # of a window; an object no larger than this is whole in one of them
@@ -33,6 +34,7 @@ def detect_in_raster(
     path: Path,
     min_conf: MinConf | None,
     report: Callable[[TensorBoxError], None],
+    show_progress: bool = True,
 ) -> tuple[Detections, Preview]:
     """The boxes in the raster's own pixels. A damaged window is given to `report`, and skipped."""
     model = description_of(detector)
@@ -62,9 +64,10 @@ def detect_in_raster(
                     yield pixels
 
         rows = [np.zeros((0, 7))]  # corners, score, label, piece
+        bar = progress(path.name, len(pieces), lambda: f"about {count(sum(map(len, rows)), 'box')}")
         with (
             closing(detector.stream(images(), min_conf=min_conf)) as results,
-            progress_bar(f"Predicting on {path.name}", len(pieces)) as advance,
+            bar if show_progress else nullcontext(lambda _: None) as advance,
         ):
             for found in results:
                 index, scale = waiting.popleft()
