@@ -1,6 +1,5 @@
 """A picture of a whole raster, with its boxes or, where they would be too small, their density."""
 
-import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -13,6 +12,8 @@ from tensorbox.media.rasters import Window
 _LONGEST_SIDE = 2048
 _LEAST_BOX_PX = 12
 _SQUARES = 64  # along the longer side, in each of which the objects are counted
+_SCALE = np.array([[40, 30, 120], [170, 40, 130], [245, 120, 60], [255, 240, 110]])  # few to many
+_OPACITY = 170
 
 
 class Preview:
@@ -26,8 +27,8 @@ class Preview:
     def add(self, window: Window, pixels: np.ndarray) -> None:
         x1, y1, x2, y2 = (round(edge * self._scale) for edge in window)
         if x2 > x1 and y2 > y1:
-            small = cv2.resize(pixels, (x2 - x1, y2 - y1), interpolation=cv2.INTER_AREA)
-            self.image[y1:y2, x1:x2] = small
+            small = Image.fromarray(pixels).resize((x2 - x1, y2 - y1), Image.Resampling.BOX)
+            self.image[y1:y2, x1:x2] = np.asarray(small)
 
     def drawn(self, found: Detections) -> Image.Image:
         boxes = found.boxes * self._scale
@@ -38,24 +39,27 @@ class Preview:
         edges = [np.arange(0, side + square - 1e-6, square) for side in (height, width)]
         counts = np.histogram2d(*centres(boxes).T[::-1], edges)[0]
         rows, columns = ((np.arange(side) / square).astype(int) for side in (height, width))
-        heat = (255 * counts / max(counts.max(), 1)).astype(np.uint8)[rows[:, None], columns]
-        tinted = cv2.addWeighted(self.image, 0.35, _colours(heat), 0.65, 0)
-        picture = Image.fromarray(
-            np.where(counts[rows[:, None], columns, None] > 0, tinted, self.image)
+        shares = counts / max(counts.max(), 1)
+        colours = np.dstack([_colours(shares), np.where(counts > 0, _OPACITY, 0)]).astype(np.uint8)
+        picture, heat = (
+            Image.fromarray(self.image),
+            Image.fromarray(colours[rows[:, None], columns]),
         )
+        picture.paste(heat, mask=heat)
         side = square / self._scale
         text = f"0 to {counts.max():,.0f} in a square of {side:,.0f} px; {len(found):,} in all"
         return _with_key(picture, text)
 
 
-def _colours(heat: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(cv2.applyColorMap(heat, cv2.COLORMAP_VIRIDIS), cv2.COLOR_BGR2RGB)
+def _colours(shares: np.ndarray) -> np.ndarray:
+    stops = np.linspace(0, 1, len(_SCALE))
+    return np.dstack([np.interp(shares, stops, each) for each in _SCALE.T]).astype(np.uint8)
 
 
 def _with_key(picture: Image.Image, text: str) -> Image.Image:
     sheet = Image.new("RGB", (max(picture.width, 1024), picture.height + 56), "white")
     sheet.paste(picture)
-    scale = _colours(np.tile(np.arange(256, dtype=np.uint8), (28, 1)))
+    scale = _colours(np.tile(np.linspace(0, 1, 256), (28, 1)))
     sheet.paste(Image.fromarray(scale), (14, picture.height + 14))
     ImageDraw.Draw(sheet).text((284, picture.height + 28), text, "black", font_for(text, 24), "lm")
     return sheet
