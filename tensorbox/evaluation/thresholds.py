@@ -14,11 +14,11 @@ from tensorbox.evaluation.aligned import AlignedBoxes
 from tensorbox.evaluation.matching import IGNORED, match
 from tensorbox.evaluation.uncertainty import repetition
 
-PRIOR_THRESHOLD = 0.22  # where trained models count right; see docs/benchmarks.md
+PRIOR_THRESHOLD = 0.24  # where trained models count right; see docs/benchmarks.md
 
 # How far, in logits, a model lies from the prior and a class from its model. Both follow Student's
 # t, whose long tails let the evidence win where the scores have another scale altogether.
-_MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.2, 3
+_MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.15, 3
 _SCENE_SHARE = 0.1  # of an image's objects, by which its light and its kind of scene move its count
 _GUESS_IMAGES = 3  # the guess at the noise of a count weighs as much as the errors of so many
 _SCORES = 0.001, 0.999  # the range of thresholds

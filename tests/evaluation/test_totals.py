@@ -43,6 +43,12 @@ def test_the_interval_holds_the_truth_and_is_no_wider_than_need_be(kind, widest)
     assert np.mean(high - low) < widest and estimate.mean() == pytest.approx(1, abs=0.1 * widest)
 
 
+def test_one_odd_photo_does_not_vouch_for_its_own_ratio():
+    counted, true = np.r_[7, np.zeros(19)], np.r_[22, np.zeros(19)]
+    others = np.r_[np.full(12, 7), np.zeros(95)]  # and the model is right about these
+    assert estimate_total(counted, true, others).low < 22 + others.sum()
+
+
 def test_that_many_more_photos_halve_the_interval():
     random = np.random.default_rng(0)
     counted, true = made_up("pens", random)

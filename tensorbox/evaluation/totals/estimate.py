@@ -13,7 +13,7 @@ from scipy.special import stdtrit
 # What is assumed of a model until the sample shows otherwise, and how much that weighs.
 _PRIOR_OBJECTS = 5  # for a true count as large as the model's
 _SLOPE_PHOTOS, _SLOPE_DOUBT = 3, 0.2  # for the plain ratio as the slope
-_NOISE_PHOTOS = 2  # for errors as large as `_usual_variance`
+_NOISE_PHOTOS = 2.5  # for errors as large as `_usual_variance`
 
 
 class Total(NamedTuple):
@@ -28,7 +28,7 @@ def estimate_total(counted: np.ndarray, true: np.ndarray, others: np.ndarray) ->
     """The total over the sample and the other photos.
 
     The model has `counted` [n] objects in the photos of a random sample, which hold `true` [n], and
-    `others` [m] in the rest. The sample needs three photos, unless there are no others.
+    `others` [m] in the rest.
     """
     known, n, m = float(true.sum()), len(true), len(others)
     if not m:
@@ -42,12 +42,15 @@ def estimate_total(counted: np.ndarray, true: np.ndarray, others: np.ndarray) ->
     gap = others.sum() - m * counted.mean()
     rest = float(max(m * true.mean() + slope * gap, 0))
 
+    # Each photo's error is the one that it would have if it had not helped to fit the line.
+    leverage = 1 / n + centred * (centred + lean / (counted.sum() + _PRIOR_OBJECTS)) / spread
+    errors = (true - true.mean() - slope * centred) / np.maximum(1 - leverage, 0.05)
+
     # Fuller photos have larger errors. So the sample's errors are measured against what their
     # counts would lead one to expect, and one with few full photos says little about the others.
-    errors, usual = true - true.mean() - slope * centred, _usual_variance(counted)
+    usual = _usual_variance(counted)
     telling = min(usual.sum() ** 2 / (usual @ usual), np.count_nonzero(counted + true))  # photos
-    scale = errors @ errors * n / (n - 2) / usual.sum()
-    scale = max(scale, (telling * scale + _NOISE_PHOTOS) / (telling + _NOISE_PHOTOS))
+    scale = (telling * (errors @ errors) / usual.sum() + _NOISE_PHOTOS) / (telling + _NOISE_PHOTOS)
     weights = m / n + gap * centred / spread  # [n] what one more true object would add to `rest`
     variance = scale * (weights**2 @ usual + _usual_variance(others).sum())
     variance += (_SLOPE_DOUBT * gap * lean / spread) ** 2
