@@ -2,7 +2,8 @@
 
 import argparse
 
-from tensorbox.cli.flags import Once, add_gpu_argument, add_label_format_argument
+from tensorbox.cli.flags import Once, add_gpu_argument
+from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.cli.output_folder import claimed
 from tensorbox.system.folders import expanded
 from tensorbox.system.hardware import use_gpus
@@ -17,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=Once,
         help="the labels (default: the runs' test images that none of them trained on)",
     )
-    add_label_format_argument(parser)
+    add_label_arguments(parser)
     add(
         "--out",
         metavar="DIR",
@@ -32,4 +33,4 @@ def run(options: argparse.Namespace) -> None:
     with claimed(expanded(options.out)):
         from tensorbox.evaluation.comparison import compare
 
-        compare(options.runs, options.test_boxes, options.out, options.label_format or "")
+        compare(options.runs, options.test_boxes, options.out, reading_keys(options))

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from tensorbox.cli.flags import (
     Once,
     add_gpu_argument,
-    add_label_format_argument,
     add_model_arguments,
     add_stitch_arguments,
 )
+from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.cli.output_folder import claimed
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=Once,
         help="the labels (default: the run's own test set)",
     )
-    add_label_format_argument(parser)
+    add_label_arguments(parser)
     add(
         "--out",
         metavar="DIR",
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
 def _evaluate(options: argparse.Namespace) -> None:
     names = "test_boxes", "out", "iou_threshold", "min_conf", "tau", "max_boxes", "tile"
     settings = {name: getattr(options, name) for name in names}
-    settings["label_format"] = options.label_format or ""
+    settings |= reading_keys(options)
 
     if options.follow is None:
         from tensorbox.evaluation import evaluate

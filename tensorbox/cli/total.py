@@ -3,7 +3,8 @@
 import argparse
 import math
 
-from tensorbox.cli.flags import Once, add_label_format_argument
+from tensorbox.cli.flags import Once
+from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.cli.output_folder import claimed
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     step = parser.add_mutually_exclusive_group(required=True).add_argument
     step("--sample", metavar="N", type=int, help="draw N photos to check; a larger N keeps them")
     step("--checked", metavar="LABELS", action=Once, help="the corrected labels of those photos")
-    add_label_format_argument(parser)
+    add_label_arguments(parser)
     add(
         "--min_conf",
         metavar="SCORE",
@@ -40,4 +41,4 @@ def run(options: argparse.Namespace) -> None:
         if options.checked is None:
             draw_sample(survey, options.sample, out)
         else:
-            report_total(survey, options.checked, options.label_format or "", out)
+            report_total(survey, options.checked, reading_keys(options), out)

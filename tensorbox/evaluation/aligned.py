@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from tensorbox.annotations.dataset import ANY_CLASS, UNNAMED, Annotation, Dataset
-from tensorbox.boxes import areas
+from tensorbox.boxes import areas, centres, ious, sizes
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +62,7 @@ class AlignedBoxes:
     ignored: Boxes  # crowd regions, difficult objects and distractors
     ignore_rules: np.ndarray  # [ignored] the `IgnoreRule` of each
     predictions: Boxes  # by falling score within each image
+    dots: bool = False  # the objects are squares around dots
 
     @property
     def image_count(self) -> int:
@@ -102,7 +103,18 @@ class AlignedBoxes:
             ignored,
             rules,
             found.select(np.lexsort((-found.scores, found.images))),
+            truth.dots,
         )
+
+    def likeness(self, found: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """The IoU [found, true] of boxes. Nobody drew a box around a dot, so there it is nearness.
+
+        That is 1 less the distance from the dot in point sizes: 0.5 at the object's edge.
+        """
+        if not self.dots:
+            return ious(found, true)
+        distances = np.linalg.norm(centres(found)[:, None] - centres(true), axis=2)
+        return np.maximum(1 - distances / np.maximum(sizes(true).max(axis=1), 1e-9), 0)
 
 
 def concatenated(parts: Sequence[np.ndarray], kind: type) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorbox.boxes import areas, intersections, ious
+from tensorbox.boxes import areas, intersections
 from tensorbox.evaluation.aligned import AlignedBoxes, Boxes
 from tensorbox.evaluation.matching import IGNORED, effective_iou, match, nearby_groups
 from tensorbox.evaluation.metrics import PRCurve
@@ -247,7 +247,7 @@ def _nearest_objects(aligned: AlignedBoxes) -> tuple[np.ndarray, np.ndarray]:
     found, objects = aligned.predictions, aligned.objects
     targets, best = np.full(len(found), -1), np.zeros(len(found))
     for rows, columns in nearby_groups(found, objects, aligned.image_count):
-        table = ious(found.boxes[rows], objects.boxes[columns])
+        table = aligned.likeness(found.boxes[rows], objects.boxes[columns])
         same_class = found.labels[rows, None] == objects.labels[columns]
         targets[rows] = columns[(table + 1e-12 * same_class).argmax(axis=1)]  # which wins a tie
         best[rows] = table.max(axis=1)

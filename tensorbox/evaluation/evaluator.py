@@ -46,6 +46,9 @@ def evaluate(
     show_suppressed: bool | None = None,
     expname: str = "",
     label_format: str = "",
+    point_size: str | float = "",
+    raster: str | Path = "",
+    plots: str | Path = "",
 ) -> Scores:
     """Score a model, or saved predictions, against labelled images, and write the report.
 
@@ -65,6 +68,9 @@ def evaluate(
         show_suppressed: Also draw the candidates before stitching, in red.
         expname: A name to put in the default file names.
         label_format: The format of `test_boxes`, needed only where a message asks for it.
+        point_size: The size of an object that a dot marks. Dots are matched by distance.
+        raster: The image that a layer of shapes lies on. Default: the one beside it.
+        plots: A layer of polygons that says which ground is labelled.
 
     Raises:
         TensorBoxError: For bad input. Its message names the file and the cure.
@@ -78,13 +84,15 @@ def evaluate(
         flag = "--predictions" if find is None else "--find"
         raise TensorBoxError(f"{flag} needs --test_boxes, the labels to score against.")
 
+    how = {"label_format": label_format, "point_size": point_size, "raster": raster, "plots": plots}
+    reading = {key: str(value) for key, value in how.items()}
     if predictions is not None and test_boxes is not None:
         if tau is not None or max_boxes is not None or tile or show_suppressed:
             raise TensorBoxError(
                 "--tau, --max_boxes, --tile and --show_suppressed need a model to run. "
                 "Leave them out, or give --weights instead of --predictions."
             )
-        truth = read_truth(test_boxes, label_format)
+        truth = read_truth(test_boxes, reading)
         truth, saved = with_same_classes(truth, read_predictions(predictions, truth))
         found = paired_with(truth, saved)
         outputs = _output_files(out, found.source, truth, expname, iou_threshold)
@@ -93,7 +101,7 @@ def evaluate(
         write_pictures(result, outputs.picture_paths(truth))
         return result.scores
 
-    given = None if test_boxes is None else GivenLabels(test_boxes, label_format)
+    given = None if test_boxes is None else GivenLabels(test_boxes, reading)
     if find is None:
         detector = Detector.load(str(weights), tau=tau, max_boxes=max_boxes)
     else:
@@ -107,7 +115,8 @@ def evaluate(
         outputs = OutputFiles.beside(checkpoint, truth.source, expname, iou_threshold)
         size = None if tile else description_of(detector).preprocessing.stretch_to
     else:
-        outputs = _output_files(out, source, truth, expname, iou_threshold)
+        model = source if find is None else Path("/ready-made")
+        outputs = _output_files(out, model, truth, expname, iou_threshold)
     outputs.prepare(truth)
 
     found = detect(detector, truth, tile)

@@ -36,7 +36,7 @@ def follow(
     tau: float | None = None,
     max_boxes: int | None = None,
     tile: bool = False,
-    label_format: str = "",
+    **reading: str,
 ) -> dict[int, Scores]:
     """Score each checkpoint of `run` until its training ends. Returns the scores by step."""
     check_ranges(iou_threshold, min_conf, tau, max_boxes)
@@ -46,7 +46,7 @@ def follow(
         raise TensorBoxError(
             f"{run} is not a run folder: it has no {HYPES_FILE}. Give one that train made."
         )
-    given = None if test_boxes is None else GivenLabels(test_boxes, label_format)
+    given = None if test_boxes is None else GivenLabels(test_boxes, reading)
     folder = run / "evaluation" if out is None else expanded(out)
     say(f"Following {run}. Results go to {folder}")
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorbox.annotations.dataset import ANY_CLASS
-from tensorbox.boxes import areas, intersections, ious, nearby_blocks
+from tensorbox.boxes import areas, intersections, nearby_blocks
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.aligned import AlignedBoxes, Boxes, concatenated
 
@@ -39,7 +39,7 @@ def overlapping_pairs(aligned: AlignedBoxes, targets: Boxes, least_iou: float) -
     found, per_image = aligned.predictions, Counter[int]()
     all_rows, all_columns, values = [], [], []
     for rows, columns in nearby_groups(found, targets, aligned.image_count):
-        table = ious(found.boxes[rows], targets.boxes[columns])
+        table = aligned.likeness(found.boxes[rows], targets.boxes[columns])
         fits = _classes_fit(found.labels[rows], targets.labels[columns])
         row, column = np.nonzero(fits & (table >= effective_iou(least_iou)))
         all_rows.append(rows[row])

@@ -18,9 +18,12 @@ def summary_lines(result: Evaluation) -> Iterator[str]:
     rows = [*classes, ("all", scores)] if len(classes) != 1 else classes
     table = [("Class", *_HEADINGS), *((name, *_cells(figures)) for name, figures in rows)]
     yield from table_lines(table)
+    match = f"IoU {scores.iou_threshold:g}"
+    if result.truth.dots:
+        match = f"a distance from the dot of {1 - scores.iou_threshold:g} of the point size,"
     yield (
-        f"{count(scores.images, 'image')}. Precision, recall and F1 are at IoU "
-        f"{scores.iou_threshold:g} and the threshold with the best F1."
+        f"{count(scores.images, 'image')}. Precision, recall and F1 are at {match} and the "
+        "threshold with the best F1."
     )
     if scores.ap_interval:
         yield (

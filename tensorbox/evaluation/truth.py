@@ -1,7 +1,8 @@
 """Reading the labelled images that a model or saved predictions are scored against."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from tensorbox.annotations import (
     UNNAMED,
@@ -30,6 +31,8 @@ from tensorbox.runs.history import read_history
 from tensorbox.runs.hypes_file import read_run_hypes
 from tensorbox.system.folders import expanded
 
+Reading = dict[str, Any]  # how labels are read: keywords of `read_dataset` that are hypes keys too
+
 
 @dataclass(frozen=True)
 class GivenLabels:
@@ -39,23 +42,25 @@ class GivenLabels:
     """
 
     path: str | Path
-    label_format: str = ""
+    reading: Reading = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         with muted():  # which warnings apply depends on the model
-            read_truth(self.path, self.label_format)
+            read_truth(self.path, self.reading)
 
     def read(self, data: Data) -> Dataset:
-        keys = data.model_copy(update={"label_format": self.label_format})
+        own = dict.fromkeys(("label_format", "point_size", "raster", "plots", "test_idl"), "")
+        is_own = Path(self.path).name == HELD_OUT_FILE  # which refers to the training labels
+        keys = data if is_own else data.model_copy(update=own | self.reading)
         return _test_split(read_labels(self.path, keys))
 
 
-def read_truth(path: str | Path, label_format: str = "") -> Dataset:
+def read_truth(path: str | Path, reading: Reading | None = None) -> Dataset:
     """Read the labels at `path`. Of a data set with its own splits, return the validation split."""
     run = expanded(path).parent
     if expanded(path).name == HELD_OUT_FILE and (run / HYPES_FILE).is_file():
         return _test_split(read_labels(path, read_run_hypes(run).data))  # with any corrections
-    return _test_split(read_dataset(path, label_format=label_format))
+    return _test_split(read_dataset(path, **reading or {}))
 
 
 def _test_split(dataset: Dataset) -> Dataset:

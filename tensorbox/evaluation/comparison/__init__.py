@@ -10,13 +10,13 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.comparison.common_images import common_test_set, detect_common
 from tensorbox.evaluation.comparison.output import comparison_lines, write_comparison
 from tensorbox.evaluation.comparison.ranking import Comparison
-from tensorbox.evaluation.truth import GivenLabels
+from tensorbox.evaluation.truth import GivenLabels, Reading
 from tensorbox.inference import Detector
 from tensorbox.system.folders import expanded
 
 
 def compare(
-    runs: Sequence[str], test_boxes: str | None, out: str, label_format: str = ""
+    runs: Sequence[str], test_boxes: str | None, out: str, reading: Reading | None = None
 ) -> Comparison:
     """Score run folders, checkpoints or exports on one test set, print the table and save it.
 
@@ -24,7 +24,7 @@ def compare(
     """
     if len(runs) < 2:
         raise TensorBoxError("compare needs two runs or more. To score one, use evaluate.")
-    given = None if test_boxes is None else GivenLabels(test_boxes, label_format)
+    given = None if test_boxes is None else GivenLabels(test_boxes, reading or {})
     names = short_names(runs)
     detectors = {name: Detector.load(run) for name, run in zip(names, runs, strict=True)}
     truth, cautions = common_test_set(detectors, given)

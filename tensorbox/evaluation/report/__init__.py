@@ -33,6 +33,7 @@ def write_report(result: Evaluation, path: Path) -> None:
         source=result.predictions.source,
         test_boxes=result.truth.source,
         scores=result.scores,
+        dots=result.truth.dots,
         cautions=result.cautions,
         interval_text=interval_text,
         bias_text=bias_text,

@@ -13,6 +13,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.totals.estimate import Total, estimate_total, photos_to_halve
 from tensorbox.evaluation.totals.survey import Counts, Survey
 from tensorbox.evaluation.totals.unusual import unlike_photos, unsure_photos
+from tensorbox.evaluation.truth import Reading
 from tensorbox.system.files import replacing
 from tensorbox.system.outputs import SUMMARY, is_from_count
 
@@ -30,16 +31,17 @@ def draw_sample(survey: Survey, size: int, out: Path) -> None:
     )
     label = "label", survey.folder, "--only", out / SAMPLE, "--predictions", predictions
     total = "total", "--predictions", predictions, "--checked", survey.folder, "--out", out
+    cut = [] if survey.min_conf is None else ["--min_conf", survey.min_conf]
     say(f"Correct the boxes of every one of them:\n  {command_line('tensorbox', *label)}")
-    say(f"Then get the total:\n  {command_line('tensorbox', *total)}")
+    say(f"Then get the total:\n  {command_line('tensorbox', *total, *cut)}")
 
 
-def report_total(survey: Survey, labels: str | Path, label_format: str, out: Path) -> None:
+def report_total(survey: Survey, labels: str | Path, reading: Reading, out: Path) -> None:
     """Print each class's total with its cautions, and write the files."""
     if is_from_count(out / SUMMARY):
         raise TensorBoxError(f"{out} holds the results of `tensorbox count`. Give another --out.")
     drawn = len((out / SAMPLE).read_bytes().splitlines()) if (out / SAMPLE).is_file() else 0
-    counts = Counts.of(survey, labels, label_format, drawn)
+    counts = Counts.of(survey, labels, reading, drawn)
     photos, checked = len(counts.is_checked), int(counts.is_checked.sum())
     if checked < min(FEWEST_CHECKED, photos):
         raise TensorBoxError(

@@ -22,6 +22,7 @@ from tensorbox.evaluation.pairing import (
     read_predictions,
     with_same_classes,
 )
+from tensorbox.evaluation.truth import Reading
 from tensorbox.runs.history import read_history
 
 _FAINT = 0.05  # no model's usual box scores so little
@@ -37,6 +38,7 @@ class Survey:
 
     found: Dataset
     folder: Path  # that holds all the photos
+    min_conf: float | None  # boxes below it are marked to ignore
 
     @classmethod
     def read(cls, path: str | Path, min_conf: float | None) -> Self:
@@ -67,7 +69,7 @@ class Survey:
                 f"most boxes in {found.source} score under {_FAINT}, and all are counted. Give "
                 "--min_conf, or the file that `tensorbox predict` writes by default."
             )
-        return cls(found, folder)
+        return cls(found, folder, min_conf)
 
     @property
     def paths(self) -> list[Path]:
@@ -93,9 +95,9 @@ class Counts:
     is_checked: np.ndarray  # [photos]
 
     @classmethod
-    def of(cls, survey: Survey, labels: str | Path, label_format: str, drawn: int) -> Self:
+    def of(cls, survey: Survey, labels: str | Path, reading: Reading, drawn: int) -> Self:
         """Read the checked photos' labels. The survey's first `drawn` were listed for checking."""
-        checked, unvouched = _read_checked(absolute_path(labels), label_format)
+        checked, unvouched = _read_checked(absolute_path(labels), reading)
         if any(map(survey.found.source.samefile, checked.files)):
             raise TensorBoxError(
                 f"{checked.source} holds the model's own boxes. Give --checked your corrections."
@@ -126,14 +128,15 @@ class Counts:
         return cls(classes, counted, _table(checked, rows, classes), is_checked)
 
 
-def _read_checked(path: Path, label_format: str) -> tuple[Dataset, set[Path]]:
+def _read_checked(path: Path, reading: Reading) -> tuple[Dataset, set[Path]]:
     """The labels, and those of their images that have no boxes and may never have been opened."""
-    path = path / STORE_NAME if (path / STORE_NAME).is_file() and not label_format else path
-    checked = read_dataset(path, label_format=label_format, skip_unlabelled=False)
+    if (path / STORE_NAME).is_file() and "label_format" not in reading:
+        path /= STORE_NAME
+    checked = read_dataset(path, **reading, skip_unlabelled=False)
     refuse_lost_boxes(checked)
     unvouched = {each.path for each in checked.annotations if not len(each.boxes)}
     with muted(), suppress(TensorBoxError):  # it may find nothing left
-        vouched = read_dataset(path, label_format=label_format, skip_unlabelled=True)
+        vouched = read_dataset(path, **reading, skip_unlabelled=True)
         unvouched -= {each.path for each in vouched.annotations}
     return checked, unvouched
 

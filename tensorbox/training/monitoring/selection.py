@@ -28,7 +28,7 @@ _FEWEST_IMAGES = 4
 _VALIDATIONS_SHARE, _FINAL_SHARE = 0.05, 0.2  # the most that they take of a time limit
 _CLEAR_LEAD = 0.2  # in AP on one image; on n, it is that over the root of n
 # Prediction's engine against training's graph: its time to start, and its time for an image.
-_ENGINE_START, _ENGINE_PACE = 3, 0.7
+_ENGINE_START, _ENGINE_PACE = 4, 0.6
 
 
 class Selector:

@@ -10,8 +10,8 @@ from tensorbox.feed.queues import Batch
 from tensorbox.feed.samples import ViewCache
 from tensorbox.hypes.settings import ValidationSettings
 from tensorbox.inference.description import Preprocessing
-from tensorbox.inference.merging import stitch
 from tensorbox.inference.pipeline import Pipeline
+from tensorbox.inference.stitching import stitch
 from tensorbox.media.drawing import draw_boxes
 from tensorbox.media.images import read_size
 from tensorbox.model.geometry import corners, whole_frame

@@ -85,7 +85,7 @@ def test_a_time_limit_shrinks_the_subset_and_reserves_the_final_score(
     reserved = run.selector.closing_seconds - subset * pace
     run.go(RISING)
     assert run.record.validation_images == pytest.approx(subset, abs=1)
-    assert reserved == pytest.approx(min(92 * pace, 12 * minutes), abs=1.1 * pace)
+    assert reserved == pytest.approx(min(80 * pace, 12 * minutes), abs=1.1 * pace)
 
 
 @pytest.mark.parametrize(("seconds", "images"), [(3.95, 40), (1, 24)])
