@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorbox.annotations import Annotation, Dataset
+from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.errors import TensorBoxError
 from tensorbox.labelling import worker
 from tensorbox.labelling.listing import id_of
@@ -21,8 +22,7 @@ from tensorbox.media.images import Size
 from tensorbox.system.files import replacing
 
 _NO_ROWS = np.zeros((0, 6), np.float32)
-_UNCUT_SCORE = 0.02  # a file with lower scores was cut at no threshold, as `evaluate` writes it
-_USUAL_THRESHOLD = 0.3
+_USUAL_THRESHOLD = 0.3  # for a file that was cut at none, as `evaluate` writes it
 
 
 class Suggester(Protocol):
@@ -109,10 +109,11 @@ class Saved:
     """The boxes of a file, for the images whose `paths` in the folder are given."""
 
     def __init__(self, predictions: Dataset, paths: dict[Annotation, Path]) -> None:
-        self._rows = {path: _rows_of(each) for each, path in paths.items()}
-        lowest = min((rows[:, 5].min(initial=1) for rows in self._rows.values()), default=1)
+        found = {path: _rows_of(each) for each, path in paths.items()}
+        lowest = min((rows[:, 5].min(initial=1) for rows in found.values()), default=1)
+        self._rows = {path: rows[rows[:, 5] >= worker.LOWEST_SCORE] for path, rows in found.items()}
         self.classes = list(predictions.classes)
-        self.threshold = float(lowest) if lowest > _UNCUT_SCORE else _USUAL_THRESHOLD
+        self.threshold = float(lowest) if lowest >= worker.LOWEST_SCORE else _USUAL_THRESHOLD
         self.thresholds = [self.threshold] * len(self.classes)
 
     def known(self, image: Path) -> np.ndarray:
@@ -126,6 +127,6 @@ class Saved:
 
 
 def _rows_of(found: Annotation) -> np.ndarray:
-    scores = np.ones(len(found.boxes)) if found.scores is None else np.abs(found.scores)
-    rows = np.column_stack([found.boxes, found.labels, scores])
-    return rows[~found.ignore & (scores >= worker.LOWEST_SCORE)]
+    scores = np.ones(len(found.boxes)) if found.scores is None else found.scores.copy()
+    scores[scores == NO_SCORE] = 1
+    return np.column_stack([found.boxes, found.labels, scores])[~found.ignore]

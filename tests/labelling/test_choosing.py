@@ -4,9 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from tensorbox.annotations import read_dataset
 from tensorbox.labelling.choosing import most_useful, uncertainty, varied
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.doubts import doubts, priority
+from tensorbox.labelling.importing import suggest_from
 from tensorbox.labelling.project import Project
 from tensorbox.labelling.records import Box, Record, Suggestion
 
@@ -57,6 +59,17 @@ def test_one_wrong_box_is_named_and_comes_before_a_crowd_of_near_misses(kind, ch
     crowd = [square(x) for x in range(0, 400, 10)]  # most are found below the threshold
     unsure = [Suggestion(box, 0.3, 0.7 if n % 3 else 1.5) for n, box in enumerate(crowd)]
     assert priority(doubted, labels) > priority(doubts(unsure, crowd[:-1], (400, 16)), crowd)
+
+
+@pytest.mark.parametrize(("scores", "shown"), [((0.1, 0.9), 2), ((0.001, 0.03, 0.1, 0.9), 1)])
+def test_saved_boxes_are_all_suggested_unless_they_were_never_cut(
+    photos, write_boxes, scores, shown
+):
+    rows = [[n, 0, n + 9, 9, "pig", score] for n, score in enumerate(scores)]
+    with Project(photos) as project:
+        suggest_from(read_dataset(write_boxes("found.json", {photos / "a.png": rows})), project)
+        found = project.suggestions("a.png", project.assistant.loaded)
+    assert sum(each.margin >= 1 for each in found) == shown
 
 
 def test_nothing_is_missing_from_an_ignore_region():
