@@ -5,6 +5,7 @@ Run it in an empty folder, with the Python of the environment that is to be trie
 
 import csv
 import json
+import re
 import subprocess
 import sys
 import urllib.request
@@ -25,7 +26,11 @@ RED, SIDE = (230, 40, 40), 20
 
 def command(line: str, *paths: Path) -> None:
     print(f"$ tensorbox {line}", *paths, flush=True)
-    subprocess.run([TENSORBOX, *line.split(), *paths], check=True, timeout=1200)
+    words = [TENSORBOX, *line.split(), *paths]
+    done = subprocess.run(words, stderr=subprocess.PIPE, text=True, timeout=1200)
+    print(done.stderr, end="", flush=True)
+    done.check_returncode()
+    assert not re.search(r"\wWarning: |runs in TensorFlow", done.stderr), "a library misbehaves"
 
 
 def scene(x: int, y: int) -> np.ndarray:
