@@ -1,0 +1,17 @@
+"""Where a run of `train --find` keeps the images that its teacher labelled, and their labels."""
+
+from pathlib import Path
+
+from tensorbox.annotations import Dataset
+from tensorbox.data.holdout import is_held_out
+
+IMAGES = Path("teacher/images")
+LABELS = Path("teacher/model-labelled.json")
+SHEET = Path("teacher/sheet.jpg")
+
+
+def is_model_labelled(labels: Dataset) -> bool:
+    """Whether these are a teacher's boxes, so that a score on them is only agreement with it."""
+    if is_held_out(labels):
+        return any(IMAGES.as_posix() in each.path.as_posix() for each in labels.annotations)
+    return labels.source.name == LABELS.name
