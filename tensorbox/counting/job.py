@@ -4,7 +4,7 @@ import json
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -76,8 +76,7 @@ class Job:
                 with progress("Counting", duration, self._status) as advance:
                     for shot in chain([first], shots):
                         with uninterrupted():
-                            self._take(shot)
-                        advance(shot.time)
+                            advance(self._take_from(shot, shots))
                 self._has_read_all = True
             finally:
                 with uninterrupted():
@@ -115,6 +114,17 @@ class Job:
         if image is None:
             return np.full((*self._canvas.size[::-1], 3), 70, np.uint8)
         return self._canvas.fitted(image)
+
+    def _take_from(self, shot: Shot, shots: Iterator[Shot]) -> float:
+        """Take `shot`, and return the time that is reached.
+
+        Saved frames are taken some at a time, as putting off Ctrl-C costs more than one of them.
+        """
+        until = time.monotonic() + 0.1
+        self._take(shot)
+        while shot.image is None and time.monotonic() < until and (later := next(shots, None)):
+            self._take(shot := later)
+        return shot.time
 
     def _take(self, shot: Shot) -> None:
         clip = self.footage.clip or self._first

@@ -47,8 +47,12 @@ def from_saved(
     else:
         clips, parts = _clips_of_parts(saved, fps)
         name = _name_of(saved, clips)
-    recording = Recording.of(name, clips, start)
     shortfalls = {clip: _shortfall(saved, part, clip) for clip, part in parts.items()}
+    for clip, part in parts.items():
+        if part.rate and part.last_time and not fps:  # as the boxes were timed, by --fps perhaps
+            clip.rate, seconds = part.rate, part.last_time + 1 / part.rate
+            clip.duration = max(clip.duration or 0, seconds) if shortfalls[clip] else seconds
+    recording = Recording.of(name, clips, start)
     first, classes = recording.first, saved.classes
 
     own = {} if min_conf is not None else saved.thresholds

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorbox.annotations.files import read_json, writing
-from tensorbox.annotations.values import stated_size
+from tensorbox.annotations.values import loose_number, stated_size
 from tensorbox.counting.regions import Regions
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size
@@ -32,7 +32,10 @@ def read_regions(file: Path, size: Size | None) -> Regions:
     if not file.is_file():
         raise TensorBoxError(f"{file}: no such file. Make it with --edit_regions.")
     values = read_json(file)
-    if isinstance(values, dict) and values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if (
+        isinstance(values, dict)
+        and loose_number(str(values.get("format_version"))) > FORMAT_VERSION
+    ):
         raise TensorBoxError(f"{file} was written by a newer TensorBox. Upgrade to read it.")
     regions, stated = Regions.from_json(values, str(file)), values.get("frame_size")
     drawn_on = stated_size(*stated) if isinstance(stated, list) and len(stated) == 2 else None

@@ -6,6 +6,7 @@ direction and the class, and that of its own column unless that is just called "
 
 import csv
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product
@@ -63,7 +64,7 @@ class Tallied(NamedTuple):
 def read_tally(
     file: Path, recording: Recording, regions: Regions, classes: Sequence[str], every: float | None
 ) -> list[Tallied] | None:
-    """None if the file has no header with a column of times."""
+    """None if the file has no tally's header. One without times is of the whole recording."""
     if not (table := _table(file)):
         return None
     above, header, rows = table
@@ -73,7 +74,7 @@ def read_tally(
     typed, found, before = [], [], dict[str, str]()
     for line, cells in rows:
         cells = cells + [""] * len(header)
-        said = {role: cells[column] for role, column in roles.items()}
+        said = {"start": ""} | {role: cells[column] for role, column in roles.items()}
         marks = [cell for column, cell in enumerate(cells) if cell and column not in counts]
         if not any(cells[column] for column in counts) or cells[: len(header)] == header:
             continue
@@ -87,20 +88,19 @@ def read_tally(
         words = [said.get(role, "") for role in ("name", "event", "label")]
         for column, title in counts.items():
             try:
-                if cells[column]:
-                    series = meanings.one([*words, title])
-                    if (number := whole_number(cells[column], "the count", "?")) < 0:
-                        raise BadValue(f"the count is {number}. It cannot be negative.")
-                    found.append((series, number))
+                if cells[column].lower() not in ("", "n/a", "na"):
+                    found.append((meanings.one([*words, title]), _count(cells[column])))
                     typed.append(Typed(line, said.get("date", ""), said["start"], said.get("end")))
             except BadValue as error:
                 raise Unreadable(f"{file}, line {line}", str(error)) from None
     if not found:
         raise Unreadable(file, "it has no counts. Type each beside its interval.")
 
-    unit = 60 if re.search(r"(?i)\bmin(ute)?s?\b|_min", header[roles["start"]]) else 1
+    spans = [(0.0, recording.duration or 86400)] * len(found)
+    if "start" in roles:
+        unit = 60 if re.search(r"(?i)\bmin(ute)?s?\b|_min", header[roles["start"]]) else 1
+        spans = intervals_of(file, typed, recording, every, unit)
     tally: dict[object, Tallied] = {}
-    spans = intervals_of(file, typed, recording, every, unit)
     for row, span, (series, number) in zip(typed, spans, found, strict=True):
         if (span, series) in tally:
             problem = "it tallies again what is above. Add the two up, or say how they differ."
@@ -131,7 +131,7 @@ class _Meanings:
                     self._series[_folded("".join(words))].add(series)
 
     def of(self, words: Sequence[str]) -> set[Series]:
-        text = re.sub(r"[\W_]+", " ", " ".join(words).casefold())
+        text = " ".join(map(_folded, re.split(r"[\s_/-]+", " ".join(words))))
         plain = re.sub(_FILLERS, "", text)
         return self._series.get(_folded(text)) or self._series.get(_folded(plain), set())
 
@@ -157,7 +157,9 @@ def _table(file: Path) -> tuple[list[str], list[str], list[_Row]] | None:
         above: list[str] = []
         for _, (_, cells) in zip(range(30), rows, strict=False):
             has_numbers = any(re.match(r"\d", cell) and not cell[-1].isalpha() for cell in cells)
-            if sum(map(bool, cells)) > 1 and "start" in map(_role, cells) and not has_numbers:
+            roles = set(map(_role, cells))
+            is_of_totals = "count" in roles and roles <= {"count", "name", "event", "label", ""}
+            if sum(map(bool, cells)) > 1 and ("start" in roles or is_of_totals) and not has_numbers:
                 return above, cells, list(rows)
             above = cells
     return None
@@ -210,10 +212,18 @@ def _columns(
     return roles, counts
 
 
+def _count(cell: str) -> int:
+    is_grouped = re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", cell)  # no count has a fraction
+    number = whole_number(re.sub("[.,]", "", cell) if is_grouped else cell, "the count", "?")
+    if number < 0:
+        raise BadValue(f"the count is {number}. It cannot be negative.")
+    return number
+
+
 def _role(title: str) -> str | None:
     word = _folded(re.sub(r"(?i)[(\[].*|[ _](s|secs?|min(ute)?s?)$", "", title))
     return next((role for role, words in _ROLES.items() if re.fullmatch(words, word)), None)
 
 
 def _folded(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text.casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", text).casefold())

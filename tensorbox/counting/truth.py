@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -176,7 +178,10 @@ def _true_boxes(file: Path, classes: Sequence[str] | None) -> np.ndarray:
     names = [name.casefold() for _, name in read_lines(listing)] if listing and classes else []
     wanted = {n for n, name in enumerate(names, 1) if name in map(str.casefold, classes or ())}
     tracks, lowest = defaultdict[int, dict[int, Sequence[float]]](dict), 1
-    for row in mot.track_rows(file):
+    rows: Iterable[mot.TrackRow] = ()
+    with suppress(TensorBoxError, StopIteration):  # unless its first row is one, it is no MOT file
+        rows = chain([next(rest := mot.track_rows(file))], rest)
+    for row in rows:
         lowest = min(lowest, row.frame)
         if row.seventh == 0 or (wanted and row.eighth not in wanted):
             continue
@@ -196,5 +201,5 @@ def _true_boxes(file: Path, classes: Sequence[str] | None) -> np.ndarray:
         frames = np.arange(known[0], known[-1] + 1)
         corners = [np.interp(frames, known, each) for each in np.array([boxes[n] for n in known]).T]
         parts.append(np.column_stack([frames - lowest, np.full(len(frames), track), *corners]))
-    rows = np.concatenate(parts)
-    return rows[np.lexsort((rows[:, 1], rows[:, 0]))]
+    table = np.concatenate(parts)
+    return table[np.lexsort((table[:, 1], table[:, 0]))]

@@ -195,6 +195,7 @@ def test_a_mot_file_may_be_saved_in_other_ways(change):
         ("--predictions seq --line a=9,0,9,9 --truth seq/det/det.txt", "", "not det.txt"),
         ("--predictions file", '[{"image_path": "a", "rects": []}, {"a" 1}]', "entry 2: malf"),
         ("--predictions seq --tile", "", "need a model"),
+        ("--predictions seq --line a=9,0,9,9 --truth file", "7:00,7:15,4,2", "neither true tracks"),
         ("--predictions gone.json", "", "no such file"),
         ("--predictions file", "[]", "no frames"),
         ("--predictions file", '[{"image_id": 1}]', "entry 1: expected"),

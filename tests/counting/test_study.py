@@ -260,6 +260,14 @@ def test_a_pause_is_a_gap_but_a_time_lapse_has_none(step, pause, gaps):
     assert summary()["zones"]["z"]["total_dwell"] == pytest.approx(dwell, abs=2 * step)
 
 
+def test_a_recount_keeps_the_times_that_the_boxes_were_given():
+    film("clip.mp4")
+    assert count("clip.mp4", *MODEL, *DOOR, "--fps", 0.2) == 0
+    assert count("clip.mp4", "--predictions", "out", "--no_draw", *DOOR, out="again") == 0
+    assert summary("again") == summary()
+    assert (summary()["seconds_observed"], summary()["gaps"]) == (290, [])
+
+
 def test_observed_seconds_agree_with_counting_them_one_by_one():
     random = np.random.default_rng(0)
     for _ in range(30):

@@ -67,6 +67,11 @@ def test_a_tally_may_name_lines_and_classes():
     ]
 
 
+def test_a_tally_without_times_is_of_the_whole_recording():
+    text = 'Line,Direction,Count / Tu\u0308r,in,"1,241" / ,out,n/a'
+    assert read(text, lines=["Tür=9,0,9,9:in,out"]) == [(0, 2700, Series("Tür", "forward"), 1241)]
+
+
 @pytest.mark.parametrize(
     ("text", "keys", "message"),
     [
