@@ -91,12 +91,16 @@ class Footage:
             if clip.problem:
                 end, is_broken = max(end, clip.offset + (clip.duration or 0)), True
                 failed.append(clip)
+                later = clips[clips.index(clip) + 1 :]
+                if later and not clip.duration and all(c.stated_offset is None for c in later):
+                    clip.problem += " Its length is not known, so all later times are too early."
                 if len(clips) > 1 and len(failed) <= 5:
                     console.error(clip.problem)
                 if last is not None:
                     on_break()
         if failed:
-            raise TensorBoxError(failed[0].problem if len(clips) == 1 else _loss(clips, failed))
+            loss = f"{len(failed)} of {len(clips)} clips could not be counted whole, and left gaps."
+            raise TensorBoxError(loss if clips[1:] else failed[0].problem)
 
     def _shots_of(self, clip: Clip, on_break: OnBreak) -> Shots:
         if clip.problem:
@@ -161,14 +165,3 @@ def with_last_marked(shots: Iterable[Shot]) -> Shots:
         raise
     if held:
         yield held._replace(is_last=True)
-
-
-def _loss(clips: list[Clip], failed: list[Clip]) -> str:
-    text = f"{len(failed)} of {len(clips)} clips could not be counted whole, and left gaps."
-    if any(
-        not (clip.duration or any(each.stated_offset for each in clips[place + 1 :]))
-        for place, clip in enumerate(clips[:-1])
-        if clip.problem
-    ):
-        text += " Nothing states how long such a clip was, so the times after it are too early."
-    return text

@@ -86,7 +86,10 @@ class Job:
         out, footage = self.out, self.footage
         outputs.set_aside_live_results(out, keep_boxes=not self._saves_boxes)
         old = out / f".{uuid.uuid4().hex}.partial"  # so that all go, or none
-        outputs.move_all(filter(Path.is_file, (out / n for n in outputs.COUNT_RESULTS)), old)
+        results = [
+            out / name for name in outputs.COUNT_RESULTS if outputs.is_from_count(out / name)
+        ]
+        outputs.move_all(results, old)
         shutil.rmtree(old)
 
         self._study = study = Study(footage, self.settings, self._area)

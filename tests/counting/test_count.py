@@ -228,6 +228,7 @@ def test_an_input_is_never_written_over(capsys):
     before = Path("clip.mp4").rename("tracks.mp4").read_bytes()
     assert count("tracks.mp4", "--weights", "W", out=".") == 1
     assert "both read and written" in capsys.readouterr().err
+    assert count("--predictions", save_detections("seq"), out=".") == 0  # it is no count's video
     assert Path("tracks.mp4").read_bytes() == before
 
 
