@@ -282,7 +282,7 @@ def test_the_report_opens_offline_and_its_video_plays():
         assert page.locator("rect.forward, rect.backward").count() == 2
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
-        page.evaluate("document.querySelector('video').play = async () => {}")
+        page.eval_on_selector("video", "v => { v.pause(); v.play = async () => {} }")
         page.click("#check a")
         moment = page.evaluate("document.querySelector('video').currentTime")
         assert moment == pytest.approx(float(table()[1][0]) - 1.5, abs=0.3)
