@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--tile", action="store_true", help="cut large images into tiles at the training scale")
     add("--format", help="also write the boxes as labels, in any format that `convert` writes")
+    add("--zones", metavar="FILE", help="also count in each polygon of this layer, on a map")
     add("--no_draw", action="store_true", help="write no drawn images or video")
     add_stitch_arguments(parser)
     add(
@@ -51,8 +52,10 @@ def run(options: argparse.Namespace) -> int:
 
     from tensorbox.annotations.writing import format_for
     from tensorbox.inference.engines import format_of
-    from tensorbox.inference.predicting import Job, labels_path
+    from tensorbox.inference.maps.zones import Zones
+    from tensorbox.inference.predicting import LAYER_FORMATS, Job, labels_path
     from tensorbox.inference.sources import find_sources
+    from tensorbox.media.rasters import geo
     from tensorbox.media.streams import is_stream, open_stream
     from tensorbox.system.outputs import DRAWN, FRAMES
 
@@ -67,10 +70,20 @@ def run(options: argparse.Namespace) -> int:
         files, errors = find_sources([] if stream else sources, [out / DRAWN, out / FRAMES])
         if not files and not stream:
             raise errors[0]
+        if format in LAYER_FORMATS:
+            geo("pyogrio")  # a missing library is told before the work
+        zones = Zones(expanded(options.zones), files) if options.zones else None
 
         detector, draw = detector_from(options), not options.no_draw
         job = Job(
-            detector, out, options.min_conf, options.tile, draw, options.show_suppressed, format
+            detector,
+            out,
+            options.min_conf,
+            options.tile,
+            draw,
+            options.show_suppressed,
+            format,
+            zones,
         )
         for error in errors:
             job.report(error)

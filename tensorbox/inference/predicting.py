@@ -4,7 +4,7 @@ import csv
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -20,16 +20,21 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector, description_of, read_for
 from tensorbox.inference.drawings import Drawings
+from tensorbox.inference.maps.detecting import detect_in_raster
+from tensorbox.inference.maps.preview import Preview
+from tensorbox.inference.maps.zones import ZONES, Zones
 from tensorbox.inference.progress import progress
-from tensorbox.inference.results import never_lost, predictions_writer
+from tensorbox.inference.results import as_annotation, never_lost, predictions_writer
 from tensorbox.inference.sources import picture_names
 from tensorbox.inference.video import detect_each, detect_frames, frame_keys
 from tensorbox.media.drawing import RED, draw_boxes, picture_with_boxes
+from tensorbox.media.rasters import is_raster
 from tensorbox.media.video import Frame, Source, VideoFile, is_video
 from tensorbox.system.interrupts import uninterrupted
 from tensorbox.system.outputs import COUNTS, DRAWN, FRAMES, PREDICTIONS, set_aside_live_results
 
 _LABEL_FILES = {"tensorbox": "labels.json", "coco": "labels.coco.json"}
+LAYER_FORMATS = ("geojson", "gpkg")  # results for a map, which unlike labels keep their scores
 _LABEL_FOLDERS = {"voc": "labels_voc", "yolo": "labels_yolo"}
 
 
@@ -52,6 +57,7 @@ class _Picture(NamedTuple):
     done: float  # how many files are finished with it, a video counting in parts
     frame: Frame | None = None
     video: Source | None = None
+    preview: Preview | None = None  # of a raster, whose `image` is a small copy
 
 
 _Results = Generator[tuple[_Picture, Detections], None, None]
@@ -68,6 +74,7 @@ class Job:
     draw: bool = True
     show_suppressed: bool = False
     format: str | None = None  # also write the boxes as labels, in this format
+    zones: Zones | None = None
 
     failures: int = field(default=0, init=False)
     _seen: Counter[str] = field(default_factory=Counter, init=False)  # images and frames
@@ -79,8 +86,25 @@ class Job:
 
     def run(self, files: Sequence[Path]) -> None:
         """Write every output for some images and videos."""
-        pictures = ((picture, picture.image) for picture in self._pictures(files))
-        self._write(detect_each(self.detector, pictures, self.min_conf, self.tile), len(files))
+        named = list(zip(files, picture_names(files), strict=True))
+        rasters = {
+            path: name for path, name in named if is_raster(path) and not self.show_suppressed
+        }
+        others = [(path, name) for path, name in named if path not in rasters]
+
+        def results() -> _Results:
+            pictures = ((picture, picture.image) for picture in self._pictures(others))
+            yield from detect_each(self.detector, pictures, self.min_conf, self.tile)
+            for done, (path, name) in enumerate(rasters.items(), start=len(others) + 1):
+                try:
+                    found, small = detect_in_raster(
+                        self.detector, path, self.min_conf, self.report, show_progress=done == 1
+                    )
+                    yield _Picture(path, name, small.image, done, preview=small), found
+                except TensorBoxError as error:
+                    self.report(error)
+
+        self._write(results(), len(files))
 
     def watch(self, stream: Source) -> None:
         """Write every output for a camera or an address, until it ends or is interrupted."""
@@ -104,8 +128,8 @@ class Job:
         self.failures += 1
         console.error(error)
 
-    def _pictures(self, files: Sequence[Path]) -> Iterator[_Picture]:
-        for done, (path, name) in enumerate(zip(files, picture_names(files), strict=True)):
+    def _pictures(self, named: Sequence[tuple[Path, Path]]) -> Iterator[_Picture]:
+        for done, (path, name) in enumerate(named):
             try:
                 if is_video(path):
                     video = VideoFile(path)
@@ -173,6 +197,8 @@ class Job:
     def _take(self, picture: _Picture, found: Detections) -> None:
         self._seen["frame" if picture.frame else "image"] += 1
         self._totals.update(found.counts)
+        if self.zones:
+            self.zones.add(Path(picture.source), found)
         if self.format:
             self._label(picture, found)
         path = self.out / DRAWN / picture.name
@@ -190,16 +216,21 @@ class Job:
             )
             if not self._drawings.save(picture.image, path):
                 return
-        boxes, ignore = found.boxes.astype(float).round(2), np.zeros(len(found), bool)
         height, width = picture.image.shape[:2]
-        self._labelled.append(Annotation(path, boxes, found.labels, ignore, size=(width, height)))
+        size = picture.preview.size if picture.preview else (width, height)
+        boxes = replace(as_annotation(found, path), size=size)
+        self._labelled.append(
+            boxes if self.format in LAYER_FORMATS else replace(boxes, scores=None)
+        )
 
     def _draw(self, picture: _Picture, found: Detections, path: Path) -> None:
         image = picture.image
         if self.show_suppressed:
             candidates = self.detector.candidates(image).above(self._least)
             image = draw_boxes(image, candidates.boxes, colour=RED)
-        if picture.frame and picture.video:
+        if picture.preview:
+            self._drawings.save(picture.preview.drawn(found), path)
+        elif picture.frame and picture.video:
             self._drawings.add_frame(found.draw(image), picture.frame.time, picture.video, path)
         else:
             # Not `found.draw`: its array would be a third copy of an image that may be very large.
@@ -211,6 +242,9 @@ class Job:
 
     def _finish(self) -> None:
         written = [PREDICTIONS, COUNTS, *([f"{DRAWN}/"] if self.draw else [])]
+        if self.zones:
+            self.zones.write(self.out)
+            written.append(ZONES)
         if self.format:
             path = labels_path(self.out, self.format)
             write_dataset(
