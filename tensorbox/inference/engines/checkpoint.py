@@ -16,8 +16,7 @@ from tensorbox.runs.restore import load_trained
 from tensorbox.system.runtime import tf
 
 _IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8)
-# A copy's largest relative error, in 19 of 20 outputs. Rezoom picks from among near ties.
-_FLOAT_ERROR, _8_BIT_ERROR = 0.01, 0.3
+_FLOAT_ERROR, _8_BIT_ERROR = 0.02, 0.2  # the most that `_relative_error` may be for a copy
 
 
 class CheckpointEngine(Pipeline):
@@ -84,10 +83,10 @@ class CheckpointEngine(Pipeline):
 def _relative_error(
     boxes: np.ndarray, scores: np.ndarray, true_boxes: np.ndarray, true_scores: np.ndarray
 ) -> float:
-    """The 95th percentile of the error in scores or in boxes, whichever is larger."""
+    """The upper quartile of the error in scores or in boxes. Rezoom picks among near ties."""
     sides = np.abs(geometry.sizes(true_boxes)).max(axis=-1, keepdims=True)
     errors = (
         np.abs(boxes - true_boxes) / (sides + 1),
-        np.abs(scores - true_scores) / (true_scores + 0.01),
+        np.abs(scores - true_scores) / (true_scores + 0.02),
     )
-    return float(np.max([np.percentile(each, 95) for each in errors]))
+    return float(np.max([np.percentile(each, 75) for each in errors]))

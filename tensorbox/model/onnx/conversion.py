@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,14 @@ import onnx
 import onnxruntime
 
 from tensorbox.errors import TensorBoxError
-from tensorbox.system.runtime import tf
+from tensorbox.model.onnx.rewrites import speed_up
+from tensorbox.system.runtime import native_stderr_hidden, tf
 
 _OPSET = 18  # the first with an antialiased Resize
 _FLOAT, _INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
 
+@native_stderr_hidden()  # TensorFlow 2.20 announces its passes
 def convert(
     function: Callable[..., Mapping[str, tf.Tensor]], signature: Sequence[tf.TensorSpec]
 ) -> onnx.ModelProto:
@@ -52,7 +53,7 @@ def convert(
     for name, variable in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(variable.numpy(), name))
     model = _simplified(model)
-    _pad_inside_pooling(model.graph)
+    speed_up(model.graph)
     return model
 
 
@@ -107,38 +108,6 @@ def _refuse_unconverted(model: Any) -> None:
             f"tf2onnx cannot convert this network's {', '.join(sorted(left))}. "
             "Upgrade tf2onnx, or try another --format."
         )
-
-
-def _pad_inside_pooling(graph: Any) -> None:
-    """Turn Pad, MaxPool, Relu into a MaxPool that pads, and Relu, which gives the same values.
-
-    A ResNet's first map is its largest, and a Pad makes ONNX Runtime copy it three times.
-    """
-    constants = {each.name: each for each in graph.initializer}
-    readers = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            readers[name].append(node)
-
-    def only_reader(node: Any, kind: str) -> Any:
-        found = readers[node.output[0]]
-        return found[0] if [each.op_type for each in found] == [kind] else None
-
-    for pad in [node for node in graph.node if node.op_type == "Pad" and len(node.input) == 2]:
-        pool = only_reader(pad, "MaxPool")
-        if not (pool and only_reader(pool, "Relu") and pad.input[1] in constants):
-            continue
-        margins = onnx.numpy_helper.to_array(constants[pad.input[1]]).reshape(2, 4)
-        ways = {each.name: each for each in (*pad.attribute, *pool.attribute)}
-        is_plain = all(
-            ways[name].s in (b"constant", b"NOTSET") for name in ways.keys() & {"mode", "auto_pad"}
-        )
-        if is_plain and "pads" not in ways and not margins[:, :2].any():
-            pool.attribute.append(onnx.helper.make_attribute("pads", margins[:, 2:].ravel()))
-            pool.input[0] = pad.input[0]
-            graph.node.remove(pad)
-            if len(readers[pad.input[1]]) == 1:
-                graph.initializer.remove(constants[pad.input[1]])
 
 
 def _resize(graph: Any, node: Any, name: str, _: Any) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
+from tensorbox.model.onnx.rewrites import drop_unread_constants
 from tensorbox.model.onnx.session import Session
 
 Range = tuple[float, float]
@@ -139,22 +140,11 @@ class _Graph:
         """Write the nodes back, and drop the constants that they replace."""
         del self._graph.node[:]
         self._graph.node.extend(self.nodes)
-        replaced = self._readers.keys() - _read_by(self.nodes)
-        for index in reversed(range(len(self._graph.initializer))):
-            if self._graph.initializer[index].name in replaced:
-                del self._graph.initializer[index]
+        drop_unread_constants(self._graph)
 
     def _stored(self, values: np.ndarray) -> str:
         self._graph.initializer.append(numpy_helper.from_array(values, name := self.name()))
         return name
-
-
-def _read_by(nodes: Iterable[NodeProto]) -> set[str]:
-    """The values that `nodes` read, also inside their loops."""
-    names: set[str] = set()
-    for node in nodes:
-        names.update(node.input, *(_read_by(each.g.node) for each in node.attribute))
-    return names
 
 
 def _fingerprint(weights: np.ndarray) -> tuple[float, ...]:
