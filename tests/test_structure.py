@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 ORDER = [
     *("errors", "console", "boxes", "system", "media", "hypes"),
     *("annotations", "pages", "data", "feed", "model", "runs", "plan"),
-    *("inference", "evaluation", "counting", "training", "labelling", "cli"),
+    *("inference", "evaluation", "counting", "teaching", "training", "labelling", "cli"),
 ]
 
 

@@ -3,7 +3,7 @@
 import argparse
 import time
 
-from tensorbox.cli.flags import Once
+from tensorbox.cli.flags import Once, name_list
 from tensorbox.cli.label_flags import add_label_arguments
 from tensorbox.errors import TensorBoxError
 
@@ -24,6 +24,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="test labels (the set's own, or a held-out share)",
     )
     add_label_arguments(parser)
+    add(
+        "--find",
+        metavar="NAME,NAME",
+        type=name_list,
+        help="in place of --train_boxes: have a ready-made model label these things in --images",
+    )
+    add(
+        "--images",
+        metavar="SOURCE",
+        nargs="+",
+        action="extend",
+        help="the videos, images or folders for --find",
+    )
     add("--logdir", metavar="DIR", default="output", help="where the run folder is made (output)")
     add("--weights", metavar="W", help="a run folder or checkpoint to start from")
     add("--resume", metavar="RUN", help="go on with this run, under its own hypes")

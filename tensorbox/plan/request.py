@@ -29,6 +29,9 @@ class Request(BaseModel):
     overrides: dict[str, Any]  # hypes keys
     logdir: Path
     resume: Path | None
+    find: list[str] | None = None  # names, which a ready-made model labels in `images`
+    images: list[str] | None = None
+    folder: Path | None = None  # of a new run, if it has been made already
     profile: bool = False
     workers: int = 1
     tpu: str | None = None
@@ -41,6 +44,10 @@ class Request(BaseModel):
         if isinstance(paths := arguments.get("train_boxes"), list | tuple):
             arguments["train_boxes"] = paths[0] if paths else None
             changes |= {"data.more_train_idl": list(map(str, paths[1:]))} if paths[1:] else {}
+        for argument in ("find", "images"):
+            if (value := arguments.get(argument)) is not None:
+                several = [value] if isinstance(value, str | Path) else value
+                arguments[argument] = list(map(str, several))
         for argument, key in _SHORT_FOR.items():
             if (value := arguments.pop(argument, None)) is not None:
                 changes[key] = str(value) if isinstance(value, Path) else value

@@ -22,6 +22,8 @@ def train(
     *,
     train_boxes: str | Path | Sequence[str | Path] | None = None,
     test_boxes: str | Path | None = None,
+    find: str | Sequence[str] | None = None,
+    images: str | Path | Sequence[str | Path] | None = None,
     logdir: str | Path = "output",
     weights: str | Path | None = None,
     max_iter: int | None = None,
@@ -38,6 +40,8 @@ def train(
         train_boxes: Labels in any supported format, or a list of them to merge. Without any, it
             trains on a demo set.
         test_boxes: By default, the data set's own validation split, or a held-out share.
+        find: In place of `train_boxes`, the names of things that a ready-made model labels.
+        images: The videos, images or folders in which it labels them.
         logdir: Where the run folder is made.
         weights: A run folder or checkpoint to fine-tune.
         max_iter: The length in steps. Alone, it cancels the hypes' time budget.
@@ -53,6 +57,7 @@ def train(
     request = Request.of(
         overrides, hypes=hypes, train_boxes=train_boxes, test_boxes=test_boxes, logdir=logdir,
         weights=weights, max_iter=max_iter, max_minutes=max_minutes, resume=resume, tpu=tpu,
+        find=find, images=images,
     )  # fmt: skip
     return carry_out(request) or request.logdir
 
@@ -75,6 +80,12 @@ def carry_out(request: Request) -> Path | None:
         raise TensorBoxError(
             "one process drives all of a TPU's cores. Start it without --workers or a launcher."
         )
+    if request.find or request.images:
+        from tensorbox.teaching import with_taught_labels
+
+        request = with_taught_labels(request, stages, is_alone=not task.addresses)
+        with console.muted():  # its warnings have been given
+            stages = requested_stages(request)
     if task.servers and not task.is_chief:
         from tensorbox.training.cluster.serving import serve
 

@@ -48,7 +48,7 @@ def start_run(plans: Sequence[Plan], cluster: Cluster, request: Request) -> Path
         _train_stages(plans, learner, state, None, request)
         return None
 
-    run = run_folder.create(expanded(request.logdir), first.hypes.exp_name)
+    run = request.folder or run_folder.create(expanded(request.logdir), first.hypes.exp_name)
     with run_folder.held(run):
         plans = [plan.placed(plan.folder_in(run), state.step) for plan in plans]
         _store(plans, run)

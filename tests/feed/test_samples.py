@@ -54,15 +54,14 @@ def test_boxes_survive_jitter_grids_and_stitching_to_within_a_pixel(dataset, kee
     hypes = load_hypes("lstm", KEYS | jitter | {"image_scale": 0.8, "keep_shape": keep_shape})
     samples, checked = Samples(dataset, hypes.sampling, "train"), 0
     rule = Stitch(tau=0.5, votes=1, max_boxes=10)
-    stitched = tf.function(lambda b, s: stitch(b, s, rule), autograph=False)
     for number in range(40):
         image, confidences, cell_boxes, _ = samples[number]
         centres = samples.grid.centres[:, None] + cell_boxes[..., :2]
         halves = cell_boxes[..., 2:] / 2
         corners = np.concatenate([centres - halves, centres + halves], -1).astype(np.float32)
-        boxes, _, labels = stitched(corners, (confidences[..., None] == [1, 2]).astype(np.float32))
-        assert len(set(labels.numpy())) == len(labels)
-        for box, label in zip(boxes.numpy(), labels.numpy(), strict=True):
+        boxes, _, labels = stitch(corners, np.float32(confidences[..., None] == [1, 2]), rule)
+        assert len(set(labels)) == len(labels)
+        for box, label in zip(boxes, labels, strict=True):
             rows, columns = np.nonzero(image[..., 2 * label] > 127)
             painted = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
             np.testing.assert_allclose(box, painted, atol=1)
