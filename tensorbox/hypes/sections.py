@@ -215,7 +215,7 @@ class Solver(Section):
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     """The type in which layers compute in training. Weights, boxes and losses stay float32."""
     frozen_int8: Annotated[bool, Derived, TUNED] = False
-    """Tuned: in training, run a ResNet's frozen part and the semantic model on the CPU in 8 bits.
+    """Tuned: run the encoders' frozen layers in 8 bits, in training and in prediction on a CPU.
     Checkpoints and exports keep the exact weights."""
     loss_scale: PositiveFloat | None = None
     """A fixed factor that keeps small gradients from vanishing. `null`: dynamic, with `fp16`."""

@@ -10,13 +10,12 @@ from tensorbox.feed.samples import Samples
 from tensorbox.hypes.settings import StepSettings
 from tensorbox.media.images import Size
 from tensorbox.model.encoders import Encoder
-from tensorbox.model.int8.resnet import has_8_bit_copy, resnet_in_8_bits
-from tensorbox.model.int8.transformer import transformer_in_8_bits
+from tensorbox.model.encoders.eight_bits import in_8_bits
 from tensorbox.model.layers import Mode
 from tensorbox.model.network import Network
 from tensorbox.system.runtime import tf
 
-_CALIBRATION_CROPS = 12
+_CALIBRATION_CROPS = 8
 
 
 def precomputer(
@@ -36,8 +35,7 @@ def precomputer(
     if (
         int8
         and freeze_through
-        and has_8_bit_copy(network.backbone)
-        and not settings.solver.quantize
+        and not (settings.solver.quantize or network.backbone.architecture.is_thin)
     ):
         crops = np.stack([samples.view(n).image for n in range(_CALIBRATION_CROPS)])
         maps = _frozen_maps(network, freeze_through, crops)
@@ -74,12 +72,13 @@ def _rebuilt(
 
 
 def _on_any_image(model: Encoder, size: Size, int8: bool) -> Callable[[np.ndarray], np.ndarray]:
-    exact = tf.function(lambda images: model(images, Mode())[model.top.name], autograph=False)
-    run = transformer_in_8_bits(model, size) if int8 else exact
+    run = tf.function(lambda images: model(images, Mode()), autograph=False)
+    if int8:
+        run = in_8_bits(model, [model.top.name], np.zeros((0, size[1], size[0], 3)))
 
     def tokens(image: np.ndarray) -> np.ndarray:
         stretched = cv2.resize(np.float32(image), size, interpolation=cv2.INTER_LINEAR)
-        return np.asarray(run(stretched[None]))[0]
+        return np.asarray(run(stretched[None])[model.top.name])[0]
 
     return tokens
 
@@ -88,5 +87,5 @@ def _frozen_maps(network: Network, last: str, crops: np.ndarray) -> Callable[[np
     order = list(network.backbone.layers)
     frozen = order[: order.index(last) + 1] if last in order else order
     names = [name for name in frozen if name in network.neck.end_points or name == frozen[-1]]
-    run = resnet_in_8_bits(network.backbone, names, crops)
-    return lambda crop: {name: each[0] for name, each in zip(names, run(crop[None]), strict=True)}
+    run = in_8_bits(network.backbone, names, crops)
+    return lambda crop: {name: each[0] for name, each in run(crop[None]).items()}

@@ -6,7 +6,7 @@ from safetensors.numpy import save_file
 
 from tensorbox.errors import TensorBoxError
 from tensorbox.model.encoders import ARCHITECTURES, Encoder
-from tensorbox.model.int8.transformer import transformer_in_8_bits
+from tensorbox.model.encoders.eight_bits import in_8_bits
 from tensorbox.model.layers import Mode
 from tensorbox.system.runtime import tf
 
@@ -47,7 +47,7 @@ def test_the_published_weights_give_the_reference_tokens(model):
 def test_the_8_bit_copy_points_the_same_way(model):
     image = waves(56, 70)[None]
     exact = model(tf.constant(image), Mode())["tokens"].numpy()
-    quick = transformer_in_8_bits(model, (70, 56))(image)
+    quick = in_8_bits(model, ["tokens"], image[:0])(image)["tokens"]
     lengths = np.linalg.norm(exact, axis=-1) * np.linalg.norm(quick, axis=-1)
     assert ((exact * quick).sum(axis=-1) / lengths).mean() > 0.97
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tensorbox.model.encoders import ARCHITECTURES, Encoder
-from tensorbox.model.int8.resnet import resnet_in_8_bits
+from tensorbox.model.encoders.eight_bits import in_8_bits
 from tensorbox.model.layers import Mode
 from tensorbox.system.runtime import tf
 
@@ -16,9 +16,7 @@ def test_the_maps_agree_and_the_float_layers_go_on_from_them(name):
     images = np.random.default_rng(0).integers(0, 256, (4, 38, 44, 3), np.uint8)
     image = tf.constant(images[3:], tf.float32)  # not one of those that set the ranges
 
-    quick = dict(
-        zip(frozen, resnet_in_8_bits(backbone, frozen, images[:3])(images[3:]), strict=True)
-    )
+    quick = in_8_bits(backbone, frozen, images[:3])(images[3:])
     exact, continued = backbone(image, Mode()), backbone(image * 0, Mode(), quick)
     assert list(continued) == [*frozen, "layer2.1"]
     for end_point, values in continued.items():
