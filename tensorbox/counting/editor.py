@@ -67,7 +67,7 @@ def edit_regions(
 
 def _trails(clip: Clip, out: Path, at_foot: bool) -> list[list[list[int]]]:
     """The paths of the first tracks, each as a few points."""
-    paths = defaultdict(list)
+    paths = defaultdict[int, list[tuple[float, float]]](list)
     with suppress(TensorBoxError, OSError, ValueError, KeyError, TypeError):
         summary = json.loads((out / SUMMARY).read_bytes())
         names = [summary["source"], *(each["name"] for each in summary.get("clips", []))]

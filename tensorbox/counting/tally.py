@@ -58,7 +58,7 @@ class Tallied(NamedTuple):
     start: float  # in seconds since the start of the recording
     end: float
     series: Series
-    count: int
+    true: int
 
 
 def read_tally(
@@ -123,9 +123,9 @@ class _Meanings:
         kinds += [(zone.name, "enter", "") for zone in regions.zones]
         labels: list[tuple[str | None, str]] = [(None, ""), (None, "all")]
         labels += [(each, each + end) for each in classes for end in ("", "s", "es")]
-        for (name, kind, word), (label, text) in product(kinds, labels):
-            series = Series(name, kind, label if classes[1:] else None)
-            is_line = kind not in _ALSO
+        for (name, way, word), (label, text) in product(kinds, labels):
+            series = Series(name, way, label if classes[1:] else None)
+            is_line = way not in _ALSO
             for place in (name, "") if is_line or not regions.lines else (name,):
                 for words in permutations((place, word, text)):
                     self._series[_folded("".join(words))].add(series)

@@ -75,13 +75,11 @@ def _spans(row: Typed, reading: _Reading, duration: float, every: float | None) 
     """What a row may mean, of the intervals that overlap the recording."""
     starts = sorted(reading(row.date, row.start))
     if not row.end:
-        spans: list[_Span] = [(s, None) for s in starts if -(every or 3600) < s < duration]
-    else:
-        ends = reading("", row.end) | reading(row.date, row.end)
-        pairs = [(s, min((e for e in ends if e >= s + 0.999), default=0)) for s in starts]
-        spans = [(s, e) for s, e in pairs if s < duration and e > 0 and e - s <= 86400]
-        spans = [(s, e) for s, e in spans if e is not None and e - s < max(12 * 3600, duration + 1)]
-    return spans
+        return [(start, None) for start in starts if -(every or 3600) < start < duration]
+    ends = reading("", row.end) | reading(row.date, row.end)
+    pairs = [(s, min((e for e in ends if e >= s + 0.999), default=0)) for s in starts]
+    longest = max(11 * 3600, duration + _SLACK)  # an end before its start is not the next day's
+    return [(s, e) for s, e in pairs if s < duration and e > 0 and e - s <= longest]
 
 
 def _reach(spans: list[_Span]) -> float:

@@ -90,9 +90,9 @@ class HandTally(Truth):
             when = {"start": self._clock.exact(row.start), "end": self._clock.exact(row.end)}
             when["label"] = f"{self._clock.brief(row.start)} to {self._clock.brief(row.end)}"
             intervals.append(
-                when | {"seconds_observed": seconds} | self._row(row.series, counted, row.count)
+                when | {"seconds_observed": seconds} | self._row(row.series, counted, row.true)
             )
-            sums[row.series] += counted, row.count, abs(counted - row.count)
+            sums[row.series] += counted, row.true, abs(counted - row.true)
             if seconds < 0.98 * (row.end - row.start):
                 partial.add(when["label"])
         totals = [

@@ -17,6 +17,7 @@ from tensorbox.system.folders import is_litter
 
 PREDICTIONS, COUNTS = "predictions.json", "counts.csv"  # files in `predict`'s folder
 DRAWN, FRAMES = "drawn", "frames"  # folders in it
+EARLIER = "earlier"  # where both commands keep the results of live sources
 
 TRACKS, EVENTS, OCCUPANCY = "tracks.txt", "events.csv", "occupancy.csv"  # in `count`'s folder
 SUMMARY, REPORT, VIDEO, GRID = "summary.json", "report.html", "tracks.mp4", "grid.jpg"
@@ -86,9 +87,11 @@ def set_aside_live_results(out: Path, keep_boxes: bool = False) -> None:
     loses_boxes = re.match(STREAM_NAME, _first_value(boxes, "image_path")) and not keep_boxes
     if not (loses_boxes or _first_value(out / SUMMARY, "live") == "true"):
         return
-    results = [out / name for name in (*COUNT_RESULTS, PREDICTIONS, COUNTS, DRAWN, FRAMES)]
+    results = [out / name for name in (*COUNT_RESULTS, PREDICTIONS, COUNTS)]
+    if (out / DRAWN).exists() or has_predictions(out):
+        results += [p for p in out.iterdir() if _OF_PREDICT.fullmatch(p.name) and p.name != EARLIER]
     ended = datetime.fromtimestamp(max(path.stat().st_mtime for path in results if path.exists()))
-    folder = out / "earlier" / f"{ended:%Y-%m-%d_%H.%M.%S.%f}"[:-3]
+    folder = out / EARLIER / f"{ended:%Y-%m-%d_%H.%M.%S.%f}"[:-3]
     while folder.exists():
         folder = folder.with_name(f"{folder.name}+")
     move_all([path for path in results if not (keep_boxes and path == boxes)], folder)

@@ -53,7 +53,7 @@ def read(text, start=START, lines=(DOOR,), hours=0.75, classes=("person",), ever
     ],
 )
 def test_a_tally_may_be_typed_in_many_ways(text):
-    assert {(row.start, row.end, row.series.kind, row.count) for row in read(text)} == RIGHT
+    assert {(row.start, row.end, row.series.kind, row.true) for row in read(text)} == RIGHT
 
 
 def test_a_tally_may_name_lines_and_classes():
