@@ -111,7 +111,7 @@ class NetworkSettings(Cells):
     """Columns and rows of the patches into which the semantic model cuts an image."""
     semantic_ckpt: Annotated[str | None, TUNED] = None
     """The semantic model's weights, as a safetensors file. `null`: its published weights."""
-    later_feat_channels: PositiveInt = 64
+    later_feat_channels: PositiveInt = 96
     """Channels that the decoder sees. Classic: the top map's first ones. Tuned: the neck's."""
     early_feat_channels: Annotated[PositiveInt, _REZOOM] = 32
     """Channels that rezoom samples."""
@@ -122,7 +122,7 @@ class NetworkSettings(Cells):
 
     use_lstm: bool = True
     """The LSTM decoder, with `rnn_len` boxes a cell, instead of OverFeat's one."""
-    lstm_size: PositiveInt = 48
+    lstm_size: PositiveInt = 64
     """Width of the decoder, of either kind."""
     num_lstm_layers: Annotated[PositiveInt, OnlyWith("use_lstm")] = 1
     """Layers of the LSTM."""

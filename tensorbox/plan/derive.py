@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from tensorbox.plan.likeness import confusions
 from tensorbox.plan.survey import Survey
 
 _LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
-_LEVEL_ROOM = 1.5  # how far the larger boxes may outgrow a grid before one is added
 _FEWEST_PATCHES = 16  # along one side of the semantic grid
 _MOST_KEPT_IMAGES, _REPEATS = 750, 8  # seeing more images once each would use up a short run
 _KEPT_BYTES = 768  # for each patch
@@ -24,7 +24,21 @@ _LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
 _ALIKE, _TWINS = 0.2, 0.45  # giving up the zoom costs more than giving up the mirror
 _LEAST_OVERLAP = 0.35  # neighbours on another day may touch more than any in the labels
 _OFTEN_COINCIDING = 0.05  # a smaller share of a class's boxes is chance, or slips in labelling
-_CPU_PIXELS, _ACCELERATED_PIXELS = 100_000, 800_000  # in a batch; the latter is 16 ImageNet crops
+_ACCELERATED_PIXELS = 800_000  # as in 16 ImageNet crops, a usual least for one GPU
+
+
+class Grain(NamedTuple):
+    """How finely the network looks at an image."""
+
+    box_share: float = 1  # of `small_box_px`
+    cell_px: int = 8
+    focus_size: float = 1
+    level_room: float = 1.5  # how far the larger boxes may outgrow a grid before one is added
+    roomy_crop_px: int = _ROOMY_CROP_PX
+    step_pixels: int = 100_000  # in a batch on a CPU
+
+
+_FINE, _COARSE = Grain(), Grain(0.82, 16, 1.5, 1, 256, 190_000)
 
 
 def derive_settings(
@@ -43,20 +57,30 @@ def derive_settings(
     facts = {"data.classes": list(train.classes), "data.image_size": typical}
     choices = Choices(updated(hypes, facts))
     if hypes.derive_settings:
-        _choose_scale(choices, survey)
+        grain = _COARSE if hypes.semantic_model and _is_varied_and_roomy(survey) else _FINE
+        _choose_scale(choices, survey, grain)
         _keep_classes_apart(choices, survey, train.classes)
         _choose_pyramid(choices, survey)
-        _choose_grids(choices, survey)
-        _choose_crop(choices, survey)
-        _choose_crowding(choices, survey)
+        _choose_grids(choices, survey, grain)
+        _choose_crop(choices, survey, grain)
+        _choose_crowding(choices, survey, grain)
         _choose_patches(choices, survey, len(train.annotations))
-        _choose_batch(choices, accelerator)
+        _choose_batch(choices, grain, accelerator)
         _choose_class_weights(choices, train)
         _choose_stitching(choices, survey)
     return choices.hypes, choices.lines
 
 
-def _choose_scale(choices: Choices, survey: Survey) -> None:
+def _is_varied_and_roomy(survey: Survey) -> bool:
+    """Whether objects come at many distances, and are neither small nor crowded.
+
+    Such a set gains more from steps that see twice as many pixels than from fine cells.
+    """
+    is_crowded = (survey.largest_overlaps[0] > 0.3).mean() > 0.1
+    return survey.spread_within_classes > 1.6 and survey.small_share > 0.035 and not is_crowded
+
+
+def _choose_scale(choices: Choices, survey: Survey, grain: Grain) -> None:
     long_sides = survey.image_sizes.max(axis=1)
     short = geometry.sizes(survey.boxes).min(axis=1)
     # Where objects grow with their image, as in photos from several cameras, large images are
@@ -67,7 +91,7 @@ def _choose_scale(choices: Choices, survey: Survey) -> None:
     seen = geometry.sizes(survey.boxes) * np.minimum(longest / long_sides, 1)[survey.image_of, None]
     small = survey.quantile(seen.min(axis=1), 0.15)
 
-    wanted = choices.hypes.small_box_px
+    wanted = grain.box_share * choices.hypes.small_box_px
     scale = wanted / small
     scale = min(scale, math.sqrt(scale), 2)  # enlarging adds work but no detail
     reason = f"the smaller boxes are {small:.0f} px across, and become {small * scale:.0f}"
@@ -113,15 +137,15 @@ def _choose_pyramid(choices: Choices, survey: Survey) -> None:
     choices.choose("pyramid_levels", levels, f"the longest boxes, of {largest:.0f} px, {fit}")
 
 
-def _choose_grids(choices: Choices, survey: Survey) -> None:
+def _choose_grids(choices: Choices, survey: Survey, grain: Grain) -> None:
     sizes = survey.learned_sizes(choices.hypes)
     small = survey.quantile(sizes.min(axis=1), 0.15)
-    cell = 8 if small < 40 else 16 if small < 96 else 32
-    choices.choose("region_size", cell, f"gives a box of {small:.0f} px several cells")
+    cell = grain.cell_px if small < 40 else 16 if small < 96 else 32
+    choices.choose("region_size", cell, f"suits boxes from {small:.0f} px, as crowded as these")
 
     sides = np.sqrt(sizes.prod(axis=1))
     large, limit = survey.quantile(sides, 0.95), LEVEL_CELLS * choices.hypes.region_size
-    levels = int(np.clip(1 + math.ceil(math.log2(large / limit / _LEVEL_ROOM)), 1, 5))
+    levels = int(np.clip(1 + math.ceil(math.log2(large / limit / grain.level_room)), 1, 5))
     if choices.hypes.has_free_grid:
         choices.choose("grid_levels", levels, f"the larger boxes are {large:.0f} px")
 
@@ -130,12 +154,12 @@ def _choose_grids(choices: Choices, survey: Survey) -> None:
     choices.choose("box_prior", np.maximum(prior.round(), 1).tolist(), "the median box")
 
 
-def _choose_crop(choices: Choices, survey: Survey) -> None:
+def _choose_crop(choices: Choices, survey: Survey, grain: Grain) -> None:
     sizes = survey.learned_sizes(choices.hypes)
     image = np.quantile(survey.network_sizes(choices.hypes), 0.75, axis=0)
     for axis, key in enumerate(("image_width", "image_height")):
         large = survey.quantile(sizes[:, axis], 0.95)
-        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, _ROOMY_CROP_PX)
+        roomy = np.clip(1.5 * large, _LEAST_CROP_PX, grain.roomy_crop_px)
         wanted = min(max(roomy, large), _MOST_CROP_PX, image[axis])
         reason = f"a crop holds boxes of {large:.0f} px, in images of {image[axis]:.0f}"
         choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
@@ -145,9 +169,7 @@ def _choose_patches(choices: Choices, survey: Survey, images: int) -> None:
     hypes = choices.hypes
     if not hypes.semantic_model:
         return
-    image_sides = np.sqrt(survey.image_sizes.prod(axis=1))[survey.image_of]
-    small = survey.quantile(geometry.sizes(survey.boxes).min(axis=1) / image_sides, 0.15)
-    side = min(max(1.4 / small, _FEWEST_PATCHES), hypes.semantic_patches)
+    side = min(max(1.4 / survey.small_share, _FEWEST_PATCHES), hypes.semantic_patches)
     stretch = np.exp(np.log(np.divide(*survey.image_sizes.T)).mean() / 2).clip(0.5, 2)
     grid = np.clip([round(side * stretch), round(side / stretch)], 2, 64).tolist()
     choices.choose("semantic_grid", grid, "about one patch for each of the smaller boxes")
@@ -158,9 +180,9 @@ def _choose_patches(choices: Choices, survey: Survey, images: int) -> None:
         choices.choose("data.repeats", repeats, "too many images to keep the patches of each")
 
 
-def _choose_batch(choices: Choices, accelerator: str | None) -> None:
+def _choose_batch(choices: Choices, grain: Grain, accelerator: str | None) -> None:
     crop = choices.hypes.image_width * choices.hypes.image_height
-    batch = math.ceil(_CPU_PIXELS / crop)
+    batch = math.ceil(grain.step_pixels / crop)
     reason = "many small steps learn faster than a few large ones"
     if accelerator:
         unit = 8 if accelerator == "TPU" else 1  # a TPU pads any other batch
@@ -179,7 +201,7 @@ def _choose_class_weights(choices: Choices, train: Dataset) -> None:
 
 def _choose_stitching(choices: Choices, survey: Survey) -> None:
     """Let the predicted boxes overlap as far as the labels do, within a class and across them."""
-    of_own_class, of_others = survey.largest_overlaps()
+    of_own_class, of_others = survey.largest_overlaps
     tau = choices.hypes.stitch.tau
     usual = max(float(np.quantile(of_own_class, 0.98)), _LEAST_OVERLAP)
     if usual < tau:
@@ -196,8 +218,9 @@ def _choose_stitching(choices: Choices, survey: Survey) -> None:
     choices.choose("stitch.max_boxes", limit, f"the fullest image seen has {crowd} boxes")
 
 
-def _choose_crowding(choices: Choices, survey: Survey) -> None:
-    choices.choose("focus_size", 1.0, "each box is learned by the 4 cells at its centre")
+def _choose_crowding(choices: Choices, survey: Survey, grain: Grain) -> None:
+    reason = f"each box is learned by the {round(2 * grain.focus_size) ** 2} cells at its centre"
+    choices.choose("focus_size", grain.focus_size, reason)
     hypes, most = choices.hypes, 8
     boxes, sizes = survey.network_boxes(hypes), survey.network_sizes(hypes)
     filled = np.zeros(most)  # how many cells have at least 1, 2, ... boxes in focus

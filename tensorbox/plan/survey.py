@@ -1,6 +1,7 @@
 """What a sample of the training set shows of the sizes of its images and boxes."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -40,6 +41,20 @@ class Survey:
         sizes = geometry.sizes(self.network_boxes(hypes))
         return sizes / PYRAMID_STEP ** pyramid_level(sizes, hypes.pyramid_levels)[:, None]
 
+    @property
+    def small_share(self) -> float:
+        """The shorter side of the smaller boxes, as a share of their image's mean side."""
+        sides = np.sqrt(self.image_sizes.prod(axis=1))[self.image_of]
+        return self.quantile(geometry.sizes(self.boxes).min(axis=1) / sides, 0.15)
+
+    @property
+    def spread_within_classes(self) -> float:
+        """The geometric standard deviation of the boxes' sizes about the mean of their class."""
+        logs = np.log(geometry.sizes(self.boxes).min(axis=1))
+        means = np.bincount(self.labels, logs) / np.maximum(np.bincount(self.labels), 1)
+        return float(np.exp((logs - means[self.labels]).std()))
+
+    @cached_property
     def largest_overlaps(self) -> np.ndarray:
         """Each box's highest IoU with another of its class, and with one of another, [2, boxes]."""
         largest, starts = np.zeros((2, len(self.boxes))), np.flatnonzero(np.diff(self.image_of)) + 1

@@ -77,6 +77,20 @@ def test_crowding_lengthens_the_lstm():
     assert sparse.rnn_len == 2 < dense.rnn_len
 
 
+@pytest.mark.parametrize(
+    ("kinds", "cell"),
+    [
+        ([(600, 30, 3), (600, 120, 1)], 16),
+        ([(600, 30, 3)], 8),
+        ([(600, 10, 3), (600, 40, 1)], 8),
+        ([(600, 30, 40), (600, 120, 40)], 8),
+    ],
+    ids=["varied", "of one size", "small", "crowded"],
+)
+def test_only_objects_at_many_distances_with_room_around_them_get_coarse_cells(kinds, cell):
+    assert derive_settings(load_hypes("lstm_rezoom"), scenes(*kinds))[0].region_size == cell
+
+
 def test_a_set_whose_patches_cannot_all_be_kept_repeats_its_images():
     def repeats(copies, **keys):
         dataset = scenes((400, 50, 3))
