@@ -1,19 +1,21 @@
 """`tensorbox.track`: each frame of a source with its objects and their ids, for Python programs."""
 
 import os
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorbox.counting.footage import Footage, from_model, open_source
-from tensorbox.counting.refiner import Refiner, Tracks
-from tensorbox.counting.tracker import Tracker
+from tensorbox.counting.footage import Footage, from_model
+from tensorbox.counting.recording import Clip, Recording, find_recording
+from tensorbox.counting.tracking import LiveTracker, Tracker, Tracks
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections, checked_score
 from tensorbox.inference.detector import Detector
-from tensorbox.media.video import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class TrackedFrame:
     image: np.ndarray  # uint8 RGB, [height, width, 3]
     detections: Detections  # n boxes, best first
     ids: np.ndarray  # [n] the track of each box, counted from 1
-    after_gap: bool  # whether a live source broke off just before this frame
+    after_gap: bool  # whether the source broke off or paused just before this frame
 
 
 def track(
@@ -36,7 +38,7 @@ def track(
     min_conf: float | None = None,
     tile: bool = False,
 ) -> Generator[TrackedFrame, None, None]:
-    """Follow objects through a video, a folder of frames, a camera or a stream.
+    """Follow objects through a video, a folder of frames or of clips, a camera or a stream.
 
     >>> for frame in tensorbox.track("clip.mp4", "output/my_run"):
     ...     print(frame.time, frame.ids, frame.detections.boxes)
@@ -58,39 +60,55 @@ def track(
         raise TensorBoxError(
             f"A source is a path, a camera's number or an address, not a {type(source).__name__}."
         )
-    opened = open_source(str(source) if isinstance(source, int) else os.fspath(source), fps)
+    text = str(source) if isinstance(source, int) else os.fspath(source)
+    recording = Recording.of(*find_recording([text], fps))
     detector = detector if isinstance(detector, Detector) else Detector.load(detector)
-    footage = from_model(opened, detector, min_conf and checked_score(min_conf), tile)
-    return _at_once(footage) if opened.is_live else _with_hindsight(footage, opened)
+    footage = from_model(recording, detector, min_conf and checked_score(min_conf), tile)
+    return _at_once(footage) if recording.first.is_live else _with_hindsight(footage)
 
 
 def _at_once(footage: Footage) -> Generator[TrackedFrame, None, None]:
-    tracker = Tracker(footage.threshold)
+    tracker = LiveTracker(footage.thresholds, footage.size)
     with closing(footage.shots(tracker.forget)) as shots:
         for shot in shots:
-            tracks = Tracks.at_once(shot.number, shot.time, tracker.update(shot.time, shot.found))
+            tracks = tracker.update(shot.number, shot.time, shot.found)
             yield _frame_of(tracks, np.asarray(shot.image), footage.classes, shot.after_gap)
 
 
-def _with_hindsight(footage: Footage, source: Source) -> Generator[TrackedFrame, None, None]:
-    # Decoding the source again costs less than holding three seconds of large frames.
-    with closing(source.frames()) as frames:
-        for tracks, frame in zip(_refined(footage), frames, strict=False):
-            yield _frame_of(tracks, frame.image, footage.classes, False)
+def _with_hindsight(footage: Footage) -> Generator[TrackedFrame, None, None]:
+    # Decoding each clip again costs less than holding many seconds of large frames.
+    for clip, pairs in groupby(_refined(footage), lambda pair: pair[0].clip):
+        assert clip and clip.source
+        with closing(clip.source.frames()) as frames:
+            for origin, tracks in pairs:
+                image = next(frame.image for frame in frames if frame.number == origin.number)
+                yield _frame_of(tracks, image, footage.classes, origin.after_gap)
 
 
-def _refined(footage: Footage) -> Iterator[Tracks]:
-    tracker, refiner = Tracker(footage.threshold), Refiner(footage.threshold)
-    with closing(footage.shots(tracker.forget)) as shots:
+class _Origin(NamedTuple):
+    clip: Clip | None
+    number: int  # of the frame in that clip
+    after_gap: bool
+
+
+def _refined(footage: Footage) -> Iterator[tuple[_Origin, Tracks]]:
+    tracker, waiting = Tracker(footage.thresholds, footage.size), deque[_Origin]()
+
+    def paired(finished: list[Tracks]) -> list[tuple[_Origin, Tracks]]:
+        return [(waiting.popleft(), tracks) for tracks in finished]
+
+    with closing(footage.shots(lambda: None)) as shots:
         try:
             for shot in shots:
-                yield from refiner.add(
-                    shot.number, shot.time, tracker.update(shot.time, shot.found)
-                )
+                if shot.after_gap:
+                    yield from paired(tracker.finish())
+                first = footage.clip.first_number if footage.clip else 0
+                waiting.append(_Origin(footage.clip, shot.number - first, shot.after_gap))
+                yield from paired(tracker.add(shot.number, shot.time, shot.found))
         except TensorBoxError:  # a file that is cut short still gives the frames that it has
-            yield from refiner.finish()
+            yield from paired(tracker.finish())
             raise
-    yield from refiner.finish()
+    yield from paired(tracker.finish())
 
 
 def _frame_of(

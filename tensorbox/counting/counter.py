@@ -1,17 +1,22 @@
 """From tracks to events and totals: who crossed which line, and who is in which zone."""
 
-from collections import Counter as Tally
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import hypot, inf
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorbox.boxes import centres, sizes
-from tensorbox.counting.refiner import Tracks
-from tensorbox.counting.regions import Line, Regions, Zone
+from tensorbox.boxes import centres
+from tensorbox.counting.crossings import MARGIN, LineCount, Passage, Place
+from tensorbox.counting.regions import Regions
+from tensorbox.counting.tracking import Tracks
+from tensorbox.counting.visits import Stay, ZoneCount
 from tensorbox.media.images import Size
 
-MARGIN = 0.25  # of its box, by which an object must clear a line, or a zone that it leaves
+__all__ = ["Counter", "Event", "ZoneCount"]
+
+UNSEEN = 1  # further steps between an object's last box and the edge that a detector may miss
 
 
 class Event(NamedTuple):
@@ -23,15 +28,31 @@ class Event(NamedTuple):
     class_name: str = ""
 
 
+@dataclass(slots=True)
+class _Object:
+    place: Place
+    frames: int  # since it appeared
+    marks: list[tuple[int, Place]]  # the last two at which it had moved by a margin, with `frames`
+    is_newcomer: bool  # whether it appeared during the recording, and has yet to show from where
+    passages: list[Passage]  # for each line
+    stays: list[Stay]  # for each zone
+
+
 class Counter:
-    """Counts at every line and zone. An object is at its box's centre, or else at its foot."""
+    """Counts at every line and zone. An object is at its box's centre, or else at its foot.
+
+    It moves in a straight line between two frames. One that appears at the frame's edge and moves
+    inwards has come from beyond that edge, and the reverse holds for one that vanishes.
+    """
 
     def __init__(
         self, regions: Regions, classes: Sequence[str], size: Size | None, at_foot: bool = False
     ) -> None:
         self.lines = [LineCount(line, classes, size) for line in regions.lines]
         self.zones = [ZoneCount(zone, classes, size) for zone in regions.zones]
-        self.classes, self._at_foot = classes, at_foot
+        self.classes, self._at_foot, self._size = classes, at_foot, size or (inf, inf)
+        self._objects: dict[int, _Object] = {}
+        self._is_watching = False  # whether the frame before this one was seen
 
     def points_of(self, boxes: np.ndarray) -> np.ndarray:
         """The point [n, 2] that stands for each of `boxes` [n, 4]."""
@@ -40,24 +61,33 @@ class Counter:
 
     def update(self, tracks: Tracks) -> list[Event]:
         """Take the next frame's objects, and return what they did. A missing track has ended."""
-        points, margins = self.points_of(tracks.boxes), MARGIN * sizes(tracks.boxes)
-        counts: list[LineCount | ZoneCount] = [*self.lines, *self.zones]
-        return [event for each in counts for event in each.update(tracks, points, margins)]
+        if not (self.lines or self.zones):
+            return []
+        ids, time, events = tracks.ids.tolist(), tracks.time, []
+        for track in sorted(self._objects.keys() - ids):
+            events += self._vanish(track, time)
+        for track, box, label in zip(
+            ids, tracks.boxes.tolist(), tracks.labels.tolist(), strict=True
+        ):
+            x1, y1, x2, y2 = box
+            y = y2 if self._at_foot else (y1 + y2) / 2
+            shape = max(x2 - x1, 1e-3), max(y2 - y1, 1e-3)
+            place = Place((x1 + x2) / 2, y, *shape, time, self.classes[label])
+            if happened := self._move(
+                self._objects.get(track) or self._appear(track, place), place
+            ):
+                events += _in_order(happened, track, place)
+        for zone in self.zones:
+            zone.end_frame(time)
+        self._is_watching = True
+        return events
 
     def break_off(self, number: int, time: float) -> list[Event]:
         """End every visit at the last frame before a gap, whose number and time these are."""
-        return self.update(Tracks.empty(number, time))
-
-    def status(self) -> list[str]:
-        """The running totals, as a line of text for each line and zone."""
-        return [
-            f"{each.line.name}: {each.total('forward'):,} forward, "
-            f"{each.total('backward'):,} backward"
-            for each in self.lines
-        ] + [
-            f"{each.zone.name}: {each.occupancy:,} inside, {each.entries:,} entered"
-            for each in self.zones
-        ]
+        self._is_watching = False
+        events = self.update(Tracks.empty(number, time))
+        self._is_watching = False
+        return events
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -65,118 +95,90 @@ class Counter:
             "zones": {each.zone.name: each.summary() for each in self.zones},
         }
 
+    def _appear(self, track: int, place: Place) -> _Object:
+        passages = [line.begin(place, self._is_watching) for line in self.lines]
+        stays = [Stay() for _ in self.zones]
+        self._objects[track] = _Object(place, -1, [(0, place)], self._is_watching, passages, stays)
+        return self._objects[track]
 
-class LineCount:
-    """An object crosses when it goes from clearly one side to clearly the other, between the ends.
+    def _move(self, one: _Object, place: Place) -> list[tuple[float, str, str]]:
+        """What happens on the way to `place`: its time, the line or zone, and the kind."""
+        before, one.place, happened = one.place, place, []
+        one.frames += 1
+        mark = one.marks[-1][1]
+        if hypot((place.x - mark.x) / place.width, (place.y - mark.y) / place.height) > MARGIN:
+            one.marks = [one.marks[-1], (one.frames, place)]
+            if one.is_newcomer and (origin := self._beyond(mark, place, one.frames)):
+                one.passages = [line.begin(origin, True) for line in self.lines]
+                happened += self._unseen(one, origin, mark, mark)
+                happened += self._cross(one, mark, before)
+            one.is_newcomer = False
+        if not one.is_newcomer:
+            happened += self._cross(one, before, place)
 
-    One that lingers on the line is on neither side, and so counts once.
-    """
+        entered = False
+        for zone, stay in zip(self.zones, one.stays, strict=True):
+            for time, kind in zone.move(stay, before, place):
+                happened.append((time, zone.zone.name, kind))
+                entered = True
+        if entered and any(kind == "enter" for *_, kind in happened):
+            for zone, stay in zip(self.zones, one.stays, strict=True):  # it is not in two bays
+                if stay.is_visiting and not stay.is_inside:
+                    happened.append((zone.leave(stay), zone.zone.name, "leave"))
+        return happened
 
-    def __init__(self, line: Line, classes: Sequence[str], size: Size | None) -> None:
-        self.line, self._classes, self._size = line, classes, size
-        self._crossings = Tally[tuple[str, str]]()  # by direction and class
-        # For each object in the last frame:
-        self._ids = np.zeros(0, int)
-        self._points = np.zeros((0, 2))
-        self._sides = np.zeros(0)  # where it last was clear of the line: 1, -1, or 0 for never
-        self._went_through = np.zeros(0, bool)  # whether it last passed between the ends
+    def _vanish(self, track: int, time: float) -> list[Event]:
+        one, happened = self._objects.pop(track), []
+        if self._is_watching and len(one.marks) > 1:
+            frames, mark = one.marks[0]
+            end = self._beyond(one.place, mark, one.frames - frames) or one.place
+            happened += self._unseen(one, one.place, end, one.place)
+            for line, passage in zip(self.lines, one.passages, strict=True):
+                if kind := line.end(passage, end):
+                    happened.append((end.time, line.line.name, kind))
+        for zone, stay in zip(self.zones, one.stays, strict=True):
+            if stay.is_visiting:
+                happened.append((zone.leave(stay, time), zone.zone.name, "leave"))
+        return _in_order(happened, track, one.place)
 
-    def total(self, direction: str) -> int:
-        return sum(self._crossings[direction, name] for name in self._classes)
+    def _cross(self, one: _Object, before: Place, place: Place) -> list[tuple[float, str, str]]:
+        return [
+            (passage.time, line.line.name, kind)
+            for line, passage in zip(self.lines, one.passages, strict=True)
+            if (kind := line.move(passage, before, place))
+        ]
 
-    def update(self, tracks: Tracks, points: np.ndarray, margins: np.ndarray) -> Iterator[Event]:
-        _, now, then = np.intersect1d(tracks.ids, self._ids, True, return_indices=True)
-        before, old_sides = points.copy(), np.zeros(len(points))
-        went_through = np.zeros(len(points), bool)
-        before[now], old_sides[now] = self._points[then], self._sides[then]
-        went_through[now] = self._went_through[then]
+    def _unseen(
+        self, one: _Object, before: Place, place: Place, seen: Place
+    ) -> list[tuple[float, str, str]]:
+        """What happens on a step of which only one end is `seen`."""
+        return self._cross(one, before, place) + [
+            (time, zone.zone.name, kind)
+            for zone, stay in zip(self.zones, one.stays, strict=True)
+            if not stay.is_visiting
+            for time, kind in zone.pass_through(before, place, seen)
+        ]
 
-        offsets, old_offsets = self.line.offsets(points), self.line.offsets(before)
-        if (passed := (offsets > 0) != (old_offsets > 0)).any():
-            share = old_offsets[passed] / (old_offsets - offsets)[passed]
-            places = before[passed] + share[:, None] * (points - before)[passed]
-            went_through[passed] = self.line.spans(places, self._size)
-        is_clear = np.abs(offsets) > np.hypot(*(margins * self.line.forward).T)
-        sides = np.where(is_clear, np.sign(offsets), old_sides)
-        self._ids, self._points = tracks.ids, points
-        self._sides, self._went_through = sides, went_through
-
-        for row in np.flatnonzero((sides * old_sides < 0) & went_through):
-            kind = "forward" if sides[row] > 0 else "backward"
-            name = self._classes[tracks.labels[row]]
-            self._crossings[kind, name] += 1
-            yield Event(self.line.name, kind, tracks.ids[row], name)
-
-    def summary(self) -> dict[str, Any]:
-        directions = "forward", "backward"
-        return {direction: self.total(direction) for direction in directions} | {
-            "classes": {
-                name: {direction: self._crossings[direction, name] for direction in directions}
-                for name in self._classes
-            },
-            "points": self.line.points.tolist(),
-            "directions": dict(zip(directions, self.line.directions, strict=True)),
-        }
+    def _beyond(self, end: Place, inner: Place, frames: int) -> Place | None:
+        """A place out of view, if a track that runs from `inner` to `end` is heading for one."""
+        dx, dy, seconds = ((end[n] - inner[n]) / frames for n in (0, 1, 4))
+        x, y = end.x + dx, end.y + dy
+        centre = y - end.height / 2 * self._at_foot
+        across = _past_edge(x, dx, end.width, self._size[0]) if abs(dx) > abs(dy) / 2 else None
+        down = _past_edge(centre, dy, end.height, self._size[1]) if abs(dy) > abs(dx) / 2 else None
+        if across is None and down is None:
+            return None
+        return end._replace(x=across or x, y=down or y, time=end.time + seconds)
 
 
-class ZoneCount:
-    """An object enters as soon as it is inside, and leaves once clearly outside or gone."""
+def _past_edge(centre: float, step: float, length: float, extent: float) -> float | None:
+    """A place well past the edge that a box is moving towards, if it has reached that edge."""
+    reach = 0.6 * length + 2 + UNSEEN * abs(step)
+    if step < 0:
+        return min(centre, -length) if centre < reach else None
+    return max(centre, extent + length) if centre > extent - reach else None
 
-    def __init__(self, zone: Zone, classes: Sequence[str], size: Size | None) -> None:
-        self.zone, self._classes = zone, classes
-        # An object that is partly out of view is in a zone that reaches that edge of the frame.
-        self._bounds = 1.5, np.subtract(size or (np.inf, np.inf), 1.5)
-        self._visits: dict[int, tuple[float, str]] = {}  # id -> when it entered, and its class
-        self._entries = Tally[str]()
-        self._most = 0
-        self._time = self._fullest = self._past_dwell = self._longest_dwell = 0.0
 
-    @property
-    def occupancy(self) -> int:
-        return len(self._visits)
-
-    @property
-    def entries(self) -> int:
-        return self._entries.total()
-
-    def update(self, tracks: Tracks, points: np.ndarray, margins: np.ndarray) -> Iterator[Event]:
-        points, self._time = points.clip(*self._bounds), tracks.time
-        is_inside = self.zone.contains(points)
-        if (strays := ~is_inside & np.isin(tracks.ids, list(self._visits))).any():
-            is_inside[strays] = self.zone.is_near(points[strays], margins[strays])
-        inside = dict(
-            zip(*(a[is_inside].tolist() for a in (tracks.ids, tracks.labels)), strict=True)
-        )
-
-        for track in sorted(self._visits.keys() - inside.keys()):
-            entered, name = self._visits.pop(track)
-            self._past_dwell += tracks.time - entered
-            self._longest_dwell = max(self._longest_dwell, tracks.time - entered)
-            yield Event(self.zone.name, "leave", track, name)
-        for track in sorted(inside.keys() - self._visits.keys()):
-            name = self._classes[inside[track]]
-            self._visits[track] = tracks.time, name
-            self._entries[name] += 1
-            yield Event(self.zone.name, "enter", track, name)
-        if self.occupancy > self._most:
-            self._most, self._fullest = self.occupancy, tracks.time
-
-    def summary(self) -> dict[str, Any]:
-        """Visits that are still going on count with their time so far."""
-        going_on = [self._time - entered for entered, _ in self._visits.values()]
-        dwell, present = self._past_dwell + sum(going_on), [n for _, n in self._visits.values()]
-        return {
-            "entries": self.entries,
-            "exits": self.entries - self.occupancy,
-            "occupancy": self.occupancy,
-            "max_occupancy": self._most,
-            "max_occupancy_time": round(self._fullest, 3),
-            "mean_dwell": round(dwell / max(self.entries, 1), 3),
-            "max_dwell": round(max([self._longest_dwell, *going_on]), 3),
-            "total_dwell": round(dwell, 3),
-            "classes": {
-                name: {"entries": self._entries[name], "occupancy": present.count(name)}
-                for name in self._classes
-            },
-            "points": self.zone.points.tolist(),
-        }
+def _in_order(happened: list[tuple[float, str, str]], track: int, place: Place) -> list[Event]:
+    happened.sort(key=lambda each: round(each[0], 6))
+    return [Event(name, kind, track, place.class_name) for _, name, kind in happened]

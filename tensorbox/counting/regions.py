@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -111,20 +112,16 @@ class Line(Region):
         x, y = self.points[1] - self.points[0]
         return np.array([y, -x]) / math.hypot(x, y)
 
-    def offsets(self, points: np.ndarray) -> np.ndarray:
-        """How far each of `points` [n, 2] is on the forward side, in pixels: [n]."""
-        return (points - self.points[0]) @ self.forward
-
-    def spans(self, points: np.ndarray, size: Size | None) -> np.ndarray:
-        """Whether each of `points` [n, 2] lies between the line's ends: [n].
+    def spans(self, x: float, y: float, size: Size | None) -> bool:
+        """Whether a point on the line lies between its ends.
 
         An end on the frame's edge goes on beyond it, for objects that are partly out of view.
         """
         step = self.points[1] - self.points[0]
-        along = (points - self.points[0]) @ step / (step @ step)
+        along = ((x, y) - self.points[0]) @ step / (step @ step)
         far_edges = np.subtract(size or (np.inf, np.inf), _EDGE)
         is_open = [((end <= _EDGE) | (end >= far_edges)).any() for end in self.points]
-        return ((along >= 0) | is_open[0]) & ((along <= 1) | is_open[1])
+        return bool((along >= 0 or is_open[0]) and (along <= 1 or is_open[1]))
 
 
 class Zone(Region):
@@ -135,30 +132,48 @@ class Zone(Region):
             return f"it has {count(len(self.points), 'point')}, and a zone has 3 or more"
         if np.linalg.matrix_rank(self.points - self.points[0]) < 2:
             return "its points lie on one straight line"
-        starts, ends = self._sides()
+        starts, ends = self.points, np.roll(self.points, -1, axis=0)
         turns = _cross(ends - starts, starts[:, None] - starts) * _cross(
             ends - starts, ends[:, None] - starts
         )  # negative where a side has an end on either side of another's line
         return "two of its sides cross" if ((turns < 0) & (turns.T < 0)).any() else None
 
-    def contains(self, points: np.ndarray) -> np.ndarray:
-        """Whether each of `points` [n, 2] is inside, by the even-odd rule: [n]."""
-        starts, ends = self._sides()
-        y = points[:, 1:]
-        is_level = (starts[:, 1] > y) != (ends[:, 1] > y)
-        is_ahead = (_cross(ends - starts, points[:, None] - starts) > 0) == (ends[:, 1] > y)
-        return (is_level & is_ahead).sum(axis=1) % 2 == 1
+    def contains(self, x: float, y: float) -> bool:
+        """By the even-odd rule."""
+        is_inside = False
+        for x1, y1, x2, y2 in self._sides:
+            if (y1 > y) != (y2 > y) and x < x1 + (x2 - x1) * (y - y1) / (y2 - y1):
+                is_inside = not is_inside
+        return is_inside
 
-    def is_near(self, points: np.ndarray, margins: np.ndarray) -> np.ndarray:
-        """Whether the outline passes within `margins` [n, 2] of `points` [n, 2], as ellipses."""
-        starts, ends = ((each - points[:, None]) / margins[:, None] for each in self._sides())
-        steps = ends - starts  # [n, sides, 2]
-        along = -(starts * steps).sum(axis=-1) / np.maximum((steps**2).sum(axis=-1), 1e-12)
-        nearest = starts + along.clip(0, 1)[..., None] * steps
-        return ((nearest**2).sum(axis=-1) <= 1).any(axis=1)
+    def crossings(self, x: float, y: float, dx: float, dy: float) -> list[float]:
+        """The shares of a step from x, y at which it crosses the outline, in order."""
+        shares = []
+        for x1, y1, x2, y2 in self._sides:
+            first, second = dx * (y1 - y) - dy * (x1 - x), dx * (y2 - y) - dy * (x2 - x)
+            if (first > 0) != (second > 0):
+                share = ((x1 - x) * (y2 - y1) - (y1 - y) * (x2 - x1)) / (second - first)
+                if 0 <= share <= 1:
+                    shares.append(share)
+        return sorted(shares)
 
-    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.points, np.concatenate([self.points[1:], self.points[:1]])
+    def distance(self, x: float, y: float, width: float, height: float) -> float:
+        """From a point to the outline, in units of `width` across and `height` down."""
+        distances = []
+        for x1, y1, x2, y2 in self._sides:
+            ax, ay, dx, dy = (
+                (x1 - x) / width,
+                (y1 - y) / height,
+                (x2 - x1) / width,
+                (y2 - y1) / height,
+            )
+            along = min(max(-(ax * dx + ay * dy) / (dx * dx + dy * dy or 1), 0), 1)
+            distances.append(math.hypot(ax + along * dx, ay + along * dy))
+        return min(distances)
+
+    @cached_property
+    def _sides(self) -> list[list[float]]:
+        return np.hstack([self.points, np.roll(self.points, -1, axis=0)]).tolist()
 
 
 class Regions(NamedTuple):

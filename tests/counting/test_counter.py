@@ -1,5 +1,7 @@
 """Lines and zones, on paths that are worked out by hand."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,24 +10,25 @@ from matplotlib.path import Path as Polygon
 
 from tensorbox.counting.counter import Counter
 from tensorbox.counting.history import Timeline
-from tensorbox.counting.refiner import Tracks
 from tensorbox.counting.regions import Regions, Zone
+from tensorbox.counting.tracking import Tracks
 from tensorbox.errors import TensorBoxError
 
 PEN = "pen=100,100,300,100,300,300,100,300"
+
+
+def tracks_at(second, point):
+    if point is None:
+        return Tracks.empty(second, float(second))
+    box = np.tile(point, 2) + np.array([-20, -20, 20, 20.0])
+    return Tracks(second, float(second), np.array([7]), box[None], np.ones(1), np.ones(1, int))
 
 
 def walk(points, lines=(), zones=(), **more):
     """The events and the summary for a 40 x 40 box that is at a point each second, or gone."""
     counter, events = Counter(Regions.parse(lines, zones), ["cat", "dog"], (640, 480), **more), []
     for number, point in enumerate(points):
-        tracks = Tracks.empty(number, float(number))
-        if point is not None:
-            box = np.tile(point, 2) + np.array([-20, -20, 20, 20.0])
-            tracks = Tracks(
-                number, float(number), np.array([7]), box[None], np.ones(1), np.ones(1, int)
-            )
-        events += [(number, event.kind) for event in counter.update(tracks)]
+        events += [(number, event.kind) for event in counter.update(tracks_at(number, point))]
     return events, counter.summary()
 
 
@@ -68,8 +71,58 @@ def test_visits_to_a_zone():
     events, summary = walk([x and (x, 200) for x in xs], zones=[PEN])
     assert events == [(1, "enter"), (6, "leave"), (7, "enter"), (9, "leave")]
     expected = {"entries": 2, "exits": 2, "occupancy": 0, "max_occupancy": 1}
-    expected |= {"mean_dwell": 3.5, "max_dwell": 5, "total_dwell": 7}
+    expected |= {"max_dwell": 4.043, "total_dwell": 6.758}  # 0.909 to 4.952, and 6.286 to 9
     assert expected.items() <= summary["zones"]["pen"].items()
+
+
+@pytest.mark.parametrize(
+    ("line", "points", "expected"),
+    [
+        ("8,0,8,480", [None, (20, 99), (50, 99), (80, 99)], ["forward"]),  # came into view
+        ("8,0,8,480", [(20, 99), (50, 99), (80, 99)], []),  # was there when the recording began
+        ("8,0,8,480", [None, (200, 99), (230, 99), (260, 99)], []),  # came out of a door
+        ("8,0,8,480", [None, (20, 99), (21, 129), (22, 159), None], []),  # went along the edge
+        ("8,200,8,480", [None, (20, 99), (50, 99), (80, 99)], []),  # came in beside the line
+        ("630,0,630,480", [(400, 99), (490, 99), (580, 99), None], ["forward"]),  # left the view
+        ("320,0,320,480", [(260, 99), (290, 99), (323, 99), None], ["forward"]),  # a door's sill
+        ("320,0,320,480", [None, (318, 99), (322, 99), None], []),  # a flicker on the line
+    ],
+)
+def test_crossings_where_a_track_begins_or_ends(line, points, expected):
+    assert [kind for _, kind in walk(points, [f"door={line}"])[0]] == expected
+
+
+def test_one_long_step_gives_its_events_in_order():
+    lines = ["far=400,0,400,480", "near=50,0,50,480"]
+    counter = Counter(Regions.parse(lines, [PEN]), ["cat", "dog"], (640, 480))
+    counter.update(tracks_at(0, (30, 200)))
+    events = [(event.name, event.kind) for event in counter.update(tracks_at(1, (430, 200)))]
+    assert events == [("near", "forward"), ("pen", "enter"), ("pen", "leave"), ("far", "forward")]
+    assert counter.summary()["zones"]["pen"]["max_dwell"] == 0.5
+
+
+def test_what_rests_on_the_border_of_two_zones_is_in_one():
+    xs = [250, 290, 301, 299, 301, 299, 299, 301, 299]
+    zones = walk([(x, 200) for x in xs], zones=[PEN, "next=300,100,500,100,500,300,300,300"])[1]
+    assert [(each["entries"], each["occupancy"]) for each in zones["zones"].values()] == [
+        (1, 0),
+        (1, 1),
+    ]
+
+
+def test_what_rests_just_outside_a_zone_has_left_it():
+    assert walk([(x, 200) for x in (290, 305, 305, 305)], zones=[PEN])[0] == [
+        (0, "enter"),
+        (2, "leave"),
+    ]
+
+
+def test_regions_survive_json_with_the_names_of_their_directions():
+    regions = Regions.parse(["door=1,2,30,40: in, out"], [PEN])
+    again = Regions.from_json(json.loads(json.dumps(regions.to_json())), "a.json")
+    assert (again.to_json(), again.lines[0].directions) == (regions.to_json(), ("in", "out"))
+    with pytest.raises(TensorBoxError, match=r"a\.json, zone 1: it has no name"):
+        Regions.from_json({"zones": [{"points": [[1, 2]]}]}, "a.json")
 
 
 def test_a_visit_that_goes_on_counts_with_its_time_so_far():
@@ -94,7 +147,9 @@ def test_inside_is_what_matplotlib_says(seed):
     corners = 100 + random.uniform(10, 100, (9, 1)) * np.c_[np.cos(angles), np.sin(angles)]
     zone = Zone.parse("star=" + ",".join(map(str, corners.ravel())))
     points = random.uniform(0, 200, (500, 2))
-    assert (zone.contains(points) == Polygon(corners).contains_points(points)).all()
+    assert [zone.contains(*each) for each in points] == Polygon(corners).contains_points(
+        points
+    ).tolist()
 
 
 @pytest.mark.parametrize(
@@ -111,6 +166,8 @@ def test_points_may_be_typed_in_several_ways(text):
         (["1,2,3,4"], [], "no name"),
         (["a=1,2,3"], [], "3 numbers"),
         (["a=1,2,3,4,5,6"], [], "a line has 2"),
+        (["a=1,2,3,4:in"], [], "two names"),
+        (["a=1,2,3,4:in,in"], [], "same name"),
         (["a=5,5,5,5"], [], "the same"),
         (["a=1,2,nan,4"], [], "not numbers"),
         (["a=10%,2,3,4"], [], "not numbers"),

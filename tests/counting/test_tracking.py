@@ -1,14 +1,14 @@
 """Both passes of the tracker, on simulated scenes whose truth is known."""
 
-import tracemalloc
+import pickle
 
 import numpy as np
 import pytest
 
-from tensorbox.counting.motion import Motion, box_variance, shapes_of
-from tensorbox.counting.refiner import Refiner
-from tensorbox.counting.threshold import choose_threshold, otsu_split
-from tensorbox.counting.tracker import Tracker
+from tensorbox.counting.tracking import LiveTracker, Tracker, choose_threshold
+from tensorbox.counting.tracking.motion import PLACE, Motion
+from tensorbox.counting.tracking.sightings import Box
+from tensorbox.counting.tracking.threshold import otsu_split
 from tensorbox.inference import Detections
 
 RATES = [2, 7, 25, 60]
@@ -24,41 +24,52 @@ def film(scene, seconds, rate, noise=1.0):
         yield time, Detections(boxes, rows[:, 2], rows[:, 3].astype(int), ("a", "b"))
 
 
-def follow(frames, threshold=0.5):
-    tracker, refiner = Tracker(threshold), Refiner(threshold)
+def follow(frames, threshold=0.5, size=None):
+    tracker = Tracker(threshold, size)
     for number, (time, found) in enumerate(frames):
-        yield from refiner.add(number, time, tracker.update(time, found))
-    yield from refiner.finish()
+        yield from tracker.add(number, time, found)
+    yield from tracker.finish()
 
 
-def paths(frames):
+def paths(frames, **settings):
     """For each id, its rows of time, centre x, centre y and label."""
     rows = {}
-    for tracks in follow(frames):
+    for tracks in follow(frames, **settings):
         for track, box, label in zip(tracks.ids, tracks.boxes, tracks.labels, strict=True):
             rows.setdefault(track, []).append([tracks.time, *(box[:2] + box[2:]) / 2, label])
     return {track: np.array(each) for track, each in rows.items()}
 
 
-def test_the_filter_is_the_textbook_kalman_filter(monkeypatch):
-    from tensorbox.counting import motion
+def square(x, size=50):
+    return Box(x, 0, size, size, 1, 0, True, 0, 0)
 
-    monkeypatch.setattr(motion, "TURNING", 0)
-    shapes = shapes_of(np.array([[0.0, 0, 50, 50]]))
-    belief, error = Motion.start(shapes), box_variance(shapes)[0, 0]
-    mean, covariance = np.array([25.0, 0]), np.diag([error, (50 * motion.START_SPEED[0]) ** 2])
-    push, wander = (50 * motion.ACCELERATION[0]) ** 2, (50 * motion.WANDER[0]) ** 2
+
+def test_the_filter_is_the_textbook_kalman_filter(monkeypatch):
+    monkeypatch.setattr("tensorbox.counting.tracking.motion.PLACE", PLACE._replace(turning=0))
+    error, wander, push, _, start = (50 * np.array(PLACE)) ** 2
+    belief, mean, covariance = (
+        Motion.start(0, square(25)),
+        np.array([25, 0]),
+        np.diag([error, start]),
+    )
     for dt, x in (0.1, 27), (0.3, 36), (0.04, 36), (1.0, 66):
         step = np.array([[1, dt], [0, 1]])
-        noise = push * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]) + np.diag(
-            [wander * dt, 0]
-        )
-        mean, covariance = step @ mean, step @ covariance @ step.T + noise
+        noise = push * np.array([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]])
+        mean = step @ mean
+        covariance = step @ covariance @ step.T + noise + np.diag([wander * dt, 0])
         gain = covariance[:, 0] / (covariance[0, 0] + error)
         mean, covariance = mean + gain * (x - mean[0]), covariance - np.outer(gain, covariance[0])
-        belief = belief.after(dt).corrected(shapes + np.array([x - 25, 0, 0, 0]))
-    ours = [array[0, 0] for array in vars(belief).values()]
+        belief = belief.at(belief.time + dt)
+        belief.correct(square(x))
+    ours = [belief.x, belief.vx, *(50**2 * np.array(belief.place))]
     assert ours == pytest.approx([*mean, *covariance[0], covariance[1, 1]])
+
+
+def test_what_comes_nearer_is_expected_where_a_pinhole_camera_would_see_it():
+    belief = Motion.start(0, square(900 * 2 / 10, 900 / 10))  # 1 m wide, 2 m aside and 10 m away
+    belief.growth, belief.vx = 4 / 10, belief.x * 4 / 10  # at 4 m a second
+    later = belief.at(1.0)
+    assert (later.x, later.width) == pytest.approx((900 * 2 / 6, 900 / 6))
 
 
 @pytest.mark.parametrize("rate", RATES)
@@ -89,6 +100,25 @@ def test_a_time_lapse_is_followed_frame_by_frame(rate):
     assert [len(rows) for rows in found.values()] == [12, 12]
 
 
+@pytest.mark.parametrize("step", [5, 100])
+def test_a_live_source_has_its_ids_from_the_third_frame(step):
+    tracker = LiveTracker(0.5, None)
+    frames = film(lambda t: [(50 + 10 * step * t, 100), (2000 - 10 * step * t, 400)], 1, 10)
+    found = [tracker.update(number, *frame) for number, frame in enumerate(frames)]
+    assert [len(each.ids) for each in found] == [0, 0] + [2] * 8
+    assert all(each.boxes[0, 1] < 100 for each in found[2:])
+
+
+def test_each_class_has_its_own_threshold():
+    frames = film(lambda t: [(100, 100, 0.4, 0), (300, 100, 0.4, 1)], 2, 10)
+    assert [rows[0, 3] for rows in paths(frames, threshold=(0.5, 0.3)).values()] == [1]
+
+
+def test_two_names_for_one_box_are_one_object():
+    frames = film(lambda t: [(100 + 30 * t, 100, 0.8, 0), (100 + 30 * t, 100, 0.9, 1)], 2, 10, 0.2)
+    assert [rows[0, 3] for rows in paths(frames).values()] == [1]
+
+
 def test_weak_boxes_continue_a_track_but_never_begin_one():
     found = paths(
         film(lambda t: [(50 + 30 * t, 100, 0.9 if t < 1 else 0.3), (400, 300, 0.3)], 6, 10)
@@ -96,8 +126,8 @@ def test_weak_boxes_continue_a_track_but_never_begin_one():
     assert [(len(rows), round(rows[-1, 2], -1)) for rows in found.values()] == [(60, 100)]
 
 
-@pytest.mark.parametrize(("score", "tracks"), [(0.3, 1), (0.6, 1), (0.85, 2)])
-def test_an_overlapping_box_is_another_object_only_if_it_scores_nearly_as_well(score, tracks):
+@pytest.mark.parametrize(("score", "tracks"), [(0.3, 1), (0.55, 2), (0.85, 2)])
+def test_an_overlapping_box_is_another_object_only_if_it_is_confident(score, tracks):
     def scene(t):  # the two boxes have an IoU of 0.6
         return [(50 + 30 * t, 100, 0.9), (60 + 30 * t, 100, 0.85 if t < 0.1 else score)]
 
@@ -123,9 +153,10 @@ def test_a_track_has_the_class_that_it_mostly_had():
     assert rows[:, 3].tolist() == [1] * 60
 
 
+@pytest.mark.slow
 def test_a_crowd_keeps_its_ids():
     random = np.random.default_rng(1)
-    starts, speeds = random.uniform(0, 2500, (300, 2)), random.normal(0, 40, (300, 2))
+    starts, speeds = random.uniform(500, 3000, (300, 2)), random.normal(0, 40, (300, 2))
 
     def scene(t):
         return random.permutation((starts + speeds * t)[random.random(300) > 0.1])
@@ -165,17 +196,15 @@ def test_any_boxes_at_any_times_give_every_frame_back_once(seed):
 
 
 def test_ended_tracks_are_forgotten():
-    def scene(t):  # every two seconds, ten objects come that are hidden for a while
-        return [] if 0.6 < t % 2 < 1.1 else [(100 * n, 300 * (t // 2)) for n in range(10)]
+    def scene(t):  # every three seconds, ten objects come that are hidden for a while
+        return [] if 0.6 < t % 3 < 1.1 else [(100 * n + 30 * t, 300 * (t // 3)) for n in range(10)]
 
-    tracemalloc.start()
-    held = [
-        tracemalloc.get_traced_memory()[0]
-        for each in follow(film(scene, 100, 5))
-        if each.number in (200, 400)
-    ]
-    tracemalloc.stop()
-    assert held[1] < held[0] + 20_000
+    tracker, sizes = Tracker(0.5, None), []
+    for number, frame in enumerate(film(scene, 61, 5, noise=0)):
+        tracker.add(number, *frame)
+        if number in (150, 300):
+            sizes.append(len(pickle.dumps(tracker)))
+    assert sizes[1] < 1.1 * sizes[0]
 
 
 def test_otsus_split_has_the_least_variance_within_groups():

@@ -308,7 +308,8 @@ def test_mistakes_in_a_command_do_not_print_the_password(website, tmp_path, capf
     assert main(["count", website.replace("http", "htp"), *flags]) == 1
     assert main(["count", website.replace("//", "/"), *flags]) == 1
     assert main(["predict", website, website, *flags]) == 1
+    assert main(["count", website, website, *flags]) == 1
     with pytest.raises(SystemExit):
-        main(["count", website, website, *flags])
+        main(["count", "clip.mp4", *flags, f"--camera={website}"])
     message = capfd.readouterr().err
-    assert (message.count("127.0.0.1"), PASSWORD in message) == (4, False)
+    assert (message.count("127.0.0.1"), PASSWORD in message) == (5, False)

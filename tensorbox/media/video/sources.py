@@ -13,7 +13,7 @@ import numpy as np
 from tensorbox.console import warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size, find_images, read_image, read_size
-from tensorbox.media.images.contrast import Contrast
+from tensorbox.media.images.contrast import DEFAULT_CONTRAST, Contrast
 
 USUAL_RATE = 25.0  # frames a second, for a source that states none
 
@@ -39,7 +39,7 @@ class Source(ABC):
     started: datetime | None = None  # the clock time of the first frame, where a file states it
     pixel_aspect = Fraction(1)  # a pixel's width over its height, on a screen
     is_live: bool = False
-    contrast: Contrast = "robust"  # for frames of more than 8 bits
+    contrast: Contrast = DEFAULT_CONTRAST  # for frames of more than 8 bits
 
     @abstractmethod
     def frames(self, on_break: Callable[[], None] | None = None) -> Generator[Frame, None, None]:

@@ -1,28 +1,28 @@
-"""Score the tracker and the line counter on MOTChallenge sequences, from their public detections.
+"""Score the tracker and the counter on MOTChallenge sequences, and on simulated scenes.
 
-    python utils/measure_tracking.py MOT15/train/TUD-Campus MOT15/train/TUD-Stadtmitte [--harder]
+    python -m utils.benchmark tracking MOT15/train/TUD-Campus ... [--harder] [--scenes 20] [--speed]
 
 A sequence is a folder with `det/det.txt`, `gt/gt.txt` and `seqinfo.ini`. Seven upright lines divide
 the frame into eighths. Wrong counts add up the differences between the counted and the true
-crossings of each line in each direction. `--harder` adds altered copies and simulations.
+crossings of each line in each direction.
 """
 
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from time import process_time
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from tensorbox.annotations.formats.mot import sequence_info
 from tensorbox.boxes import ious
 from tensorbox.counting.counter import Counter
-from tensorbox.counting.refiner import Refiner, Tracks
 from tensorbox.counting.regions import Line, Regions
-from tensorbox.counting.saved import sequence_info
-from tensorbox.counting.threshold import choose_threshold
-from tensorbox.counting.tracker import Tracker
+from tensorbox.counting.tracking import LiveTracker, Tracker, Tracks, choose_threshold
 from tensorbox.inference import Detections
+from utils.benchmark import scenes
 
 CLASSES = ("person",)
 
@@ -34,10 +34,12 @@ class Clip(NamedTuple):
     found: list[np.ndarray]
     rate: float
     size: tuple[int, int]
+    threshold: float | None = None
 
 
 def read_clip(folder: Path) -> Clip:
-    rate, size, length = sequence_info(folder)
+    info = sequence_info(folder)
+    rate, size, length = info.rate, info.size, info.length
     if not (rate and size and length):
         raise SystemExit(f"{folder} has no seqinfo.ini with its rate, size and length.")
 
@@ -76,9 +78,9 @@ HARDER: dict[str, Callable[[Clip], Clip]] = {
 }
 
 
-def approaching(speed: float, rate: float) -> Clip:
+def approaching(speed: float, rate: float, seed: int = 0) -> Clip:
     """Simulated people whom a camera passes at `speed` m/s. Their boxes grow and speed up."""
-    random, size, seconds = np.random.default_rng(0), (1280, 720), 40
+    random, size, seconds = np.random.default_rng(seed), (1280, 720), 40
     people = round(0.5 * (30 + seconds * speed))
     starts = random.uniform((-8, 3), (8, 33 + seconds * speed), (people, 2))  # across and ahead
     velocities = random.normal((0, -speed), (0.15, 0.9), (people, 2))
@@ -98,18 +100,16 @@ def approaching(speed: float, rate: float) -> Clip:
 
 
 def follow(clip: Clip) -> tuple[list[Tracks], list[Tracks]]:
-    """The tracks in each frame after the first pass, and after the second."""
+    """The tracks in each frame as they come at once, and with hindsight."""
     frames = [
         (number / clip.rate, Detections(r[:, 1:5], r[:, 5], np.zeros(len(r), np.int32), CLASSES))
         for number, r in enumerate(clip.found)
     ]
-    threshold = choose_threshold(frames)
-    tracker, refiner, first, second = Tracker(threshold), Refiner(threshold), [], []
-    for number, (time, found) in enumerate(frames):
-        links = tracker.update(time, found)
-        first.append(Tracks.at_once(number, time, links))
-        second += refiner.add(number, time, links)
-    return first, second + refiner.finish()
+    threshold = clip.threshold or choose_threshold(frames)
+    live, tracker = LiveTracker(threshold, clip.size), Tracker(threshold, clip.size)
+    first = [live.update(number, *frame) for number, frame in enumerate(frames)]
+    second = [each for number, frame in enumerate(frames) for each in tracker.add(number, *frame)]
+    return first, second + tracker.finish()
 
 
 def hota_and_idf1(truth: list[np.ndarray], tracks: list[Tracks]) -> tuple[float, float]:
@@ -173,8 +173,8 @@ def scores(clip: Clip) -> dict[str, list[float]]:
     # The counter takes a missing track for ended, and only the second pass fills the gaps.
     first_rows = [np.column_stack([each.ids, each.boxes]) for each in first]
     return {
-        "both passes": figures(second, counted(second, xs, clip.size)),
-        "first pass": figures(first, crossings(first_rows, xs)),
+        "hindsight": figures(second, counted(second, xs, clip.size)),
+        "at once": figures(first, crossings(first_rows, xs)),
     }
 
 
@@ -186,21 +186,69 @@ def show(title: str, clips: list[Clip]) -> None:
         print(f"{title:26} {name:12} {means}  wrong counts {wrong:.0f} of {true:.0f}")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sequences", nargs="+", type=Path)
-    parser.add_argument("--harder", action="store_true", help="also score altered copies")
-    options = parser.parse_args()
-    clips = list(map(read_clip, options.sequences))
-    for folder, clip in zip(options.sequences, clips, strict=True):
+def show_scenes(seeds: int) -> None:
+    for kind in (*scenes.KINDS, scenes.blur):
+        for title, flaws in ("right boxes", scenes.Flaws()), ("flawed boxes", scenes.FLAWED):
+            figures = []
+            for random in map(np.random.default_rng, range(1000, 1000 + seeds)):
+                scene = kind(random)
+                true, (counts, tracker) = scene.truth(), scene.counted(flaws, random)
+                wrong, warns = (
+                    (counts - true).total() + (true - counts).total(),
+                    bool(tracker.doubts()),
+                )
+                figures.append([wrong, true.total(), not wrong, warns, wrong > 0 and not warns])
+            wrong, true, exact, warned, silent = np.sum(figures, axis=0)
+            print(
+                f"{kind.__name__:10} {title:13} wrong counts {wrong} of {true}; of {seeds} scenes "
+                f"{exact} exact, {warned} with a warning, {silent} wrong without one"
+            )
+
+
+def show_speed(objects: int, seconds: int) -> None:
+    """For things that circle at 25 frames a second, with one line and one zone."""
+    random = np.random.default_rng(0)
+    size = min(40, 150 / objects**0.5)
+    things = [
+        scenes.Thing(
+            0,
+            seconds,
+            lambda t, a=a, b=b: (a + 60 * np.sin(t + b), b + 60 * np.cos(t + b), 1),
+            (size, size),
+        )
+        for a, b in random.uniform(100, (540, 380), (objects, 2))
+    ]
+    scene = scenes.Scene(things, 25, xs=(320,), zones=[(200, 150, 440, 350)])
+    start = process_time()
+    scene.counted(scenes.Flaws(), random)
+    rate = 25 * (seconds + 1) / (process_time() - start)
+    print(f"{objects} objects: {rate:,.0f} frames in a second of CPU time")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sequences", nargs="*", type=Path)
+    parser.add_argument(
+        "--harder", action="store_true", help="also altered copies, and a moving camera"
+    )
+    parser.add_argument("--scenes", type=int, help="also so many simulated scenes of each kind")
+    parser.add_argument(
+        "--speed", action="store_true", help="also time the tracker and the counter"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    clips = list(map(read_clip, arguments.sequences))
+    for folder, clip in zip(arguments.sequences, clips, strict=True):
         show(folder.name, [clip])
-    show("all", clips)
-    if options.harder:
-        for title, alter in HARDER.items():
+    if clips:
+        show("all", clips)
+    if arguments.harder:
+        for title, alter in HARDER.items() if clips else ():
             show(title, list(map(alter, clips)))
         show("simulated walk", [approaching(1.3, 14)])
         show("simulated drive", [approaching(8, 10)])
-
-
-if __name__ == "__main__":
-    main()
+    if arguments.scenes:
+        show_scenes(arguments.scenes)
+    if arguments.speed:
+        show_speed(5, 200)
+        show_speed(300, 10)

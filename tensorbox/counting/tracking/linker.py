@@ -1,0 +1,145 @@
+"""The first pass: link each frame's boxes to those of the frames before it.
+
+Boxes are assigned by the Hungarian method in three rounds: confident boxes to objects whose motion
+is known, then weak boxes to those (as in ByteTrack), and then the rest by `leaps.py`.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from math import inf, log, log1p
+from typing import TypeVar
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from tensorbox.counting.tracking.leaps import WORST_LEAP, Leap, Leaps
+from tensorbox.counting.tracking.motion import PLACE, Motion
+from tensorbox.counting.tracking.sightings import Box, Sighting, View
+
+WORST_FIT = -9.0  # of a confident box that continues a trail
+WORST_WEAK_FIT = -5.0  # of a box below the threshold that does
+OTHER_CLASS = -3.0  # added to the fit of a box whose class the trail has never had
+MISSED = -2.0  # added to the fit of a leap for each frame that it leaves out
+TURN = -2.0  # and for one that is a sharp turn
+SENIORITY = 2.0  # added for a long trail, so that a flicker beside it does not take its box
+BLINK = 0.3, 2  # any trail outlasts a gap of so many seconds, or so many frames
+MEMORY = 1.5  # seconds for which a long trail is awaited
+STEADY = 5  # boxes that make a trail long, and its class known
+
+First = TypeVar("First", bound=Hashable)
+Second = TypeVar("Second", bound=Hashable)
+
+
+class Trail:
+    """A run of boxes of one object, without long gaps."""
+
+    def __init__(self, time: float, box: Box) -> None:
+        self.motion = Motion.start(time, box)
+        self.box, self.born, self.seen = box, time, time  # the last box; the first and last time
+        self.length, self.misses = 1, 0  # its boxes, and the frames since the last
+        self.classes = Counter([box.label])
+        self.is_doubtful = False  # whether its second box might as well have been another
+
+    def fit_of_class(self, label: int) -> float:
+        share = self.classes.get(label, 0) / self.length
+        return max(log(share), OTHER_CLASS) if share else OTHER_CLASS
+
+    def add(self, time: float, box: Box) -> None:
+        self.box, self.seen, self.length, self.misses = box, time, self.length + 1, 0
+        self.classes[box.label] += 1
+
+
+class Linker:
+    """Makes trails. Only a confident box begins one."""
+
+    def __init__(self, view: View) -> None:
+        self._view, self._leaps = view, Leaps(view)
+        self._trails: list[Trail] = []
+        self._before = Sighting(0.0, [])
+
+    def update(self, now: Sighting, ahead: Sequence[Sighting] = ()) -> list[Trail]:
+        """Take the next frame, and return the trails that it has a box for."""
+        self._trails = [trail for trail in self._trails if self._is_awaited(trail, now.time)]
+        taken = self._follow(now)
+        if len(taken) < len(now.boxes):
+            self._leap(now, ahead, taken)
+            new = [Trail(now.time, b) for b in now.boxes if b.is_confident and b not in taken]
+        else:
+            new = []
+        for trail in self._trails:
+            trail.misses += 1
+        for box, trail in taken.items():
+            trail.add(now.time, box)
+        self._trails += new
+        self._before = now
+        return [*taken.values(), *new]
+
+    def _is_awaited(self, trail: Trail, time: float) -> bool:
+        if not trail.misses:
+            return True
+        memory = MEMORY if trail.length >= STEADY else BLINK[0]
+        is_recent = trail.misses <= BLINK[1] or time - trail.seen <= memory
+        return is_recent and self._view.holds(trail.motion.x, trail.motion.y)
+
+    def _follow(self, now: Sighting) -> dict[Box, Trail]:
+        """The first two rounds."""
+        confident: dict[tuple[Box, Trail], float] = {}
+        weak: dict[tuple[Box, Trail], float] = {}
+        for trail in self._trails:
+            if trail.length > 1:
+                motion = trail.motion = trail.motion.at(now.time)
+                # A fast object is never where it is expected as exactly as a slow one is.
+                step = 0 if trail.misses > 1 else motion.speed * (now.time - self._before.time)
+                for box in motion.candidates(now):
+                    gain = motion.fit(box) + trail.fit_of_class(box.label) + log1p(4 * step**2)
+                    gain -= WORST_FIT if box.is_confident else WORST_WEAK_FIT
+                    if gain > 0:
+                        gain += SENIORITY * (trail.length >= STEADY)
+                        (confident if box.is_confident else weak)[box, trail] = gain
+        taken = best_pairs(confident)
+        if weak:
+            busy = set(taken.values())
+            taken |= best_pairs({pair: gain for pair, gain in weak.items() if pair[1] not in busy})
+        for box, trail in taken.items():
+            trail.motion.correct(box)
+        return taken
+
+    def _leap(self, now: Sighting, ahead: Sequence[Sighting], taken: dict[Box, Trail]) -> None:
+        """The third round, for trails of one box and those that were just lost in plain view."""
+        free, busy = (
+            Sighting(now.time, [b for b in now.boxes if b not in taken]),
+            set(taken.values()),
+        )
+        frames, gains = [self._before, now, *ahead], {}
+        guesses: dict[tuple[Box, Trail], Leap] = {}
+        for trail in self._trails:
+            motion = trail.motion
+            if trail.length == 1:
+                start, top_speed = motion, inf if trail.misses <= BLINK[1] else 2 * PLACE.start
+            elif trail in busy or trail.misses or not self._view.holds(motion.x, motion.y):
+                continue
+            else:
+                start, top_speed = Motion.start(trail.seen, trail.box), 1.5 * motion.speed
+            for leap in self._leaps.guesses(start, top_speed, free, frames):
+                fit = leap.fit + trail.fit_of_class(leap.box.label) + MISSED * min(trail.misses, 2)
+                fit += TURN * (trail.length > 1)
+                if (gain := fit - WORST_LEAP) > 0:
+                    gains[leap.box, trail], guesses[leap.box, trail] = gain, leap
+        for box, trail in best_pairs(gains).items():
+            leap, taken[box] = guesses[box, trail], trail
+            self._leaps.take(leap, self._before, now)
+            trail.motion, trail.is_doubtful = leap.motion, trail.is_doubtful or leap.is_doubtful
+
+
+def best_pairs(gains: dict[tuple[First, Second], float]) -> dict[First, Second]:
+    """The pairs, none sharing a member, whose positive `gains` add up to the most."""
+    pairs = dict(gains.keys())
+    if len(set(pairs.values())) == len(gains):  # no two compete
+        return pairs
+    firsts, seconds = list(pairs), list(dict.fromkeys(second for _, second in gains))
+    rows, columns = ({each: n for n, each in enumerate(side)} for side in (firsts, seconds))
+    table = np.zeros((len(firsts), len(seconds)))
+    for (first, second), gain in gains.items():
+        table[rows[first], columns[second]] = gain
+    chosen = zip(*linear_sum_assignment(table, maximize=True), strict=True)
+    return {firsts[row]: seconds[column] for row, column in chosen if table[row, column]}

@@ -1,0 +1,137 @@
+"""All that is known of one object in the second pass: its recent boxes, and what they show."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from math import hypot
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from tensorbox.counting.tracking.motion import Motion
+from tensorbox.counting.tracking.sightings import Box, View
+
+SMOOTHING = 0.2, 0.5  # the kernel's standard deviation: seconds, but no more than so many sizes
+HISTORY = 6.0  # seconds of boxes that are kept once their frames have been given out
+
+_END = 1.0, 4  # the seconds of a path, or else the boxes, that tell its velocity at one end
+_MOST_SMOOTHED = 0.2  # of the box: what lies beyond a detector's error is real, like a sharp turn
+_STILL = 0.3  # sizes by which a standing object's box may stray
+
+
+class Path:
+    """One or more trails that were joined."""
+
+    def __init__(self, frame: int) -> None:
+        self.id = 0  # until it is believed
+        self.first_frame = self.last_frame = frame
+        self.times: list[float] = []
+        self.boxes: list[Box] = []
+        self.classes = Counter[int]()
+        self.confident = self.shadowed = 0  # boxes that are confident, and those also shadowed
+        self.is_decided = False  # whether it has been joined to an earlier path, or never will be
+        self.is_doubtful = False
+        self.is_replaced = False  # whether something else has appeared where it ended
+        self._leaving: tuple[Motion, float] | None = None
+
+    def add(self, frame: int, time: float, box: Box) -> None:
+        self.times.append(time)
+        self.boxes.append(box)
+        self.classes[box.label] += 1
+        self.last_frame, self._leaving = frame, None
+        if box.is_confident:
+            self.confident += 1
+            self.shadowed += box.is_shadowed
+
+    def continue_from(self, earlier: "Path") -> None:
+        self.id, self.first_frame = earlier.id, earlier.first_frame
+        self.times, self.boxes = earlier.times + self.times, earlier.boxes + self.boxes
+        self.classes += earlier.classes
+        self.confident += earlier.confident
+        self.shadowed += earlier.shadowed
+        self.is_doubtful |= earlier.is_doubtful
+        self._leaving = None
+
+    def forget_before(self, time: float) -> None:
+        old = max(bisect_left(self.times, time - HISTORY) - _END[1], 0)
+        del self.times[:old], self.boxes[:old]
+
+    @property
+    def label(self) -> int:
+        return max(self.classes, key=self.classes.__getitem__)
+
+    def arriving(self) -> Motion:
+        """The belief at its first box, from the boxes after it."""
+        last = max(bisect_right(self.times, self.times[0] + _END[0]), _END[1])
+        times, boxes = [-time for time in self.times[:last]], self.boxes[:last]
+        return _filtered(times[::-1], boxes[::-1]).turned_back()
+
+    def leaving(self) -> tuple[Motion, float]:
+        """The belief at its last box, and the seconds for which it had stood still by then."""
+        if not self._leaving:
+            first = min(
+                bisect_left(self.times, self.times[-1] - _END[0]), len(self.times) - _END[1]
+            )
+            motion = _filtered(self.times[max(first, 0) :], self.boxes[max(first, 0) :])
+            centres = np.array([(box.x, box.y) for box in self.boxes])
+            away = np.hypot(*(centres - np.median(centres[-5:], axis=0)).T)
+            moving = np.flatnonzero(median_filter(away, 3, mode="mirror") > _STILL * motion.size)
+            since = self.times[min(moving[-1] + 1, len(away) - 1) if len(moving) else 0]
+            self._leaving = motion, self.times[-1] - since
+        return self._leaving
+
+    def overlap(self, later: "Path") -> float:
+        """The IoU of where it ended and where another began, despite a stray box at either."""
+        return max(last.iou(first) for last in self.boxes[-2:] for first in later.boxes[:2])
+
+    def travel(self) -> float:
+        """How far its last box is from its first, in sizes."""
+        first, last = self.boxes[0], self.boxes[-1]
+        return hypot(last.x - first.x, last.y - first.y) / max(first.size, last.size)
+
+    def crosses(self, view: View) -> bool:
+        """Whether one more step at either end would take it out of view."""
+        first, last, steps = (
+            self.boxes[0],
+            self.boxes[-1],
+            max(self.last_frame - self.first_frame, 1),
+        )
+        dx, dy = 1.2 * (last.x - first.x) / steps, 1.2 * (last.y - first.y) / steps
+        return not (view.holds(first.x - dx, first.y - dy) or view.holds(last.x + dx, last.y + dy))
+
+    def smoothed(self, times: np.ndarray, wanted: slice) -> np.ndarray:
+        """Its corners and score [n, 5] in the `wanted` ones of some frames within its life.
+
+        Gaps are filled, and each box comes from a straight line through the frames around it.
+        """
+        first = max(bisect_right(self.times, times[0]) - 1, 0)
+        near = slice(first, bisect_left(self.times, times[-1]) + 1)
+        known, seen = np.array(self.times[near]), self.boxes[near]
+        rows = np.array([(box.x, box.y, box.width, box.height, box.score) for box in seen])
+        values = np.column_stack([np.interp(times, known, column) for column in rows.T])
+
+        travel = hypot(seen[-1].x - seen[0].x, seen[-1].y - seen[0].y) / seen[len(seen) // 2].size
+        seconds = max(known[-1] - known[0], 1e-6)
+        deviation = min(SMOOTHING[0], SMOOTHING[1] * seconds / max(travel, 1e-6))
+        offsets = (times - times[wanted, None]) / deviation
+        kernel = np.exp(-0.5 * offsets**2)
+        slanted = kernel * offsets
+        s0, s1, s2 = (each.sum(1, keepdims=True) for each in (kernel, slanted, slanted * offsets))
+        s2 += 1e-9  # the line through a single box is level
+        fitted = (s2 * kernel - s1 * slanted) @ values[:, :4] / (s0 * s2 - s1**2)
+
+        shapes = values[wanted, :4]
+        limit = _MOST_SMOOTHED * shapes[:, [2, 3, 2, 3]]
+        shapes = shapes + np.minimum(np.maximum(fitted - shapes, -limit), limit)
+        centres, halves = shapes[:, :2], shapes[:, 2:] / 2
+        return np.concatenate([centres - halves, centres + halves, values[wanted, 4:]], axis=1)
+
+
+def _filtered(times: list[float], boxes: list[Box]) -> Motion:
+    motion = Motion.start(times[0], boxes[0])
+    if later := min(len(boxes) - 1, 3):
+        dx, dy, _, _ = motion.offset(boxes[later])
+        motion = motion.going(dx / (times[later] - times[0]), dy / (times[later] - times[0]))
+    for time, box in zip(times[1:], boxes[1:], strict=True):
+        motion = motion.at(time)
+        motion.correct(box)
+    return motion
