@@ -39,7 +39,7 @@ BOXES = st.lists(
 )
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", sorted({*FORMATS} - {"geojson", "gpkg"}))  # see tests/maps
 @settings(max_examples=20)
 @given(
     classes=st.lists(NAMES, min_size=1, max_size=3, unique=True),
