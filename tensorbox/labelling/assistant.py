@@ -94,7 +94,8 @@ class Assistant:
         self._use(None)
 
     def _given(self) -> Model | None:
-        return next((model for model in reversed(self._store.models) if model.weights), None)
+        given = [model for model in self._store.models if model.weights and not model.images]
+        return given[-1] if given else None
 
     def _can_go_on_from(self, model: Model) -> bool:
         """Weights bring their layers along, so only the user's own may be of unusual ones."""

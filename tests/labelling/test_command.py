@@ -3,6 +3,7 @@ import shutil
 import signal
 import socket
 import time
+from unittest.mock import MagicMock
 
 import numpy as np
 import psutil
@@ -11,6 +12,8 @@ from PIL import ExifTags, Image
 
 from tensorbox.annotations import read_dataset
 from tensorbox.cli import main
+from tensorbox.labelling import worker
+from tensorbox.labelling.assistant import Loaded
 from tensorbox.labelling.importing import import_labels
 from tensorbox.labelling.listing import id_of
 from tensorbox.labelling.project import Project
@@ -181,6 +184,31 @@ def test_an_older_model_serves_only_while_it_is_named(command, stored, photos):
     first.process.wait()
     second = command(photos)
     assert wait_for(lambda: second.state()["model"])["images"] == 10
+
+
+@pytest.mark.parametrize("was_given", [False, True])
+def test_training_keeps_an_unusual_network_only_if_the_user_brought_it(
+    photos, stored, monkeypatch, was_given
+):
+    started = []
+    monkeypatch.setattr(worker, "start", lambda *words, **_: started.extend(words) or MagicMock())
+    with Project(photos) as project:
+        if was_given:
+            project.store.add_model("own", 0, {})
+        tiny = project.store.add_model(str(stored / "run"), 10, {})
+        project.assistant.loaded = Loaded(tiny, MagicMock(), "")
+        project.assistant.train([], 20)
+    assert (stored / "run" in started) == was_given
+    assert project.store.file in started  # the folder may hold labels that nobody has confirmed
+
+
+@pytest.mark.slow
+def test_find_suggests_from_the_first_image(command, shared, tmp_path):
+    shutil.copy(min((shared / "datasets/adl-rundle/val").rglob("*.jpg")), tmp_path / "street.jpg")
+    client = command(tmp_path, "--find", "person")
+    assert [each["name"] for each in client.state()["classes"]] == ["person"]
+    found = client.ask("GET", f"images/{id_of('street.jpg')}/suggestions")["boxes"]
+    assert 3 <= sum(margin >= 1 for *_, margin in found) <= 20
 
 
 def test_the_same_command_after_a_renaming_gives_the_same_classes(command, photos, write_boxes):

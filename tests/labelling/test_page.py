@@ -250,7 +250,8 @@ def test_a_narrow_window_shows_every_button_whole(serve, photos, open_tab, write
     tab.page.set_viewport_size({"width": width, "height": 900})
     tab.shows("#tally", "1 suggested")
     main = tab.page.locator("main").bounding_box()
-    assert main["width"] >= min(width, 560)
+    assert min(width, 560) <= main["width"] <= width - main["x"]
+    assert main["height"] > 500
     for button in tab.page.locator("main button:visible").all():
         box = button.bounding_box()
         assert main["x"] <= box["x"] <= main["x"] + main["width"] - box["width"]

@@ -1,7 +1,7 @@
 """In Chromium: no confirmed work is lost, and nothing is confirmed unseen."""
 
 import random
-import time
+import re
 from dataclasses import dataclass, field, replace
 
 import pytest
@@ -173,7 +173,8 @@ class State:
 
     def joined(self, other):
         boxes, left = self.boxes | other.boxes, self.open_suggestions & other.open_suggestions
-        return boxes, left, "done" in (self.status, other.status)
+        status = "done" if "done" in (self.status, other.status) else "started"
+        return State(status, boxes, left, self.came_finished or other.came_finished)
 
 
 @dataclass
@@ -244,13 +245,16 @@ class Sitting:
 
     def settle(self):
         """Wait until the server, if it is up, and the other tab have this tab's state."""
-        state, deadline = self.window.state, time.monotonic() + 120
+        state = self.window.state
         if self.is_up and self.window.is_unsaved:
-            while self.window.tab.page.inner_text("#saved") == "Saving…":
-                assert time.monotonic() < deadline
+            expect(self.window.tab.page.locator("#saved")).to_have_text(re.compile("^(Saved)?$"))
             assert stored(self.client) == (state.status, state.boxes)
-            expect(self.other.tab.page.locator("#undo")).to_be_disabled()
-            with self.other.tab.page.expect_response("**/state"):
+            revision = self.client.project.store.revision
+            with self.other.tab.page.expect_request(
+                lambda poll: (
+                    poll.url.endswith("state") and poll.post_data_json["revision"] == revision
+                )
+            ):
                 pass
             self.other = Window(self.other.tab, state)
             self.check(self.other)
@@ -268,13 +272,8 @@ class Sitting:
         tab, state = self.open_tab(self.client), (versions or [self.window.state])[0]
         if len({(each.status, each.boxes) for each in versions}) > 1:
             tab.page.click("#keep-both")
-            boxes, left, is_done = state.joined(versions[1])
             tab.saved(self.client)
-            record = self.client.project.store.record("a.png")
-            assert record.status == (
-                "done" if is_done and (boxes or record.status == "done") else "started"
-            )
-            state = State(record.status, boxes, left, record.finished)
+            state = state.joined(versions[1])
             tab.page.reload()
         assert stored(self.client) == (state.status, state.boxes)
         self.window, self.other = Window(tab, state), Window(self.open_tab(self.client), state)

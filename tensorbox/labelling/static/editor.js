@@ -11,7 +11,6 @@ import { View } from "./view.js";
 
 const REACH = 6; // screen pixels within which an outline is hit
 const LEAST_DRAG = 4; // screen pixels; less is a click
-const MOST_DOUBTS = 3; // that are marked at once
 const ALL_SIDES = ["x1", "y1", "x2", "y2"];
 const CURSORS = {
   x1: "ew-resize", x2: "ew-resize", y1: "ns-resize", y2: "ns-resize", x1y1x2y2: "move",
@@ -237,11 +236,10 @@ export class Editor {
     if (this.#held.hide || !this.sheet) return { boxes: [], rivals: [], doubts: [], isDot };
     const { draft, old } = this.#drag ?? {};
     const isGrabbing = this.#event && this.#grabbedSides(this.#event).length > 0;
-    const doubts = this.sheet.doubts.filter(({ weight }, rank) => !rank || (rank < MOST_DOUBTS && weight > 1));
     return {
       boxes: this.#boxes().filter((box) => !(draft && box === old)),
       rivals: this.sheet.rival?.boxes ?? [],
-      doubts: doubts.map((doubt) => ({ ...doubt, text: this.#question(doubt) })),
+      doubts: this.sheet.rival ? [] : this.sheet.doubts.map((doubt) => ({ ...doubt, text: this.#question(doubt) })),
       isDot,
       pointer: this.#event && !isGrabbing && !old && this.view.pointAt(this.#event),
       hovered: !this.#drag && this.#pointedAt(),

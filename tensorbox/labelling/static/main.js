@@ -260,9 +260,10 @@ class Page {
     const ask = () => request("POST", `images/${sheet.id}/doubts`, { boxes: state.boxes.map(rowFrom) }).catch(() => []);
     const doubts = this.#order.isReviewing && state.status !== "new" ? await ask() : [];
     if (state !== sheet.state || !(doubts.length + sheet.doubts.length)) return;
+    const before = sheet.suggested.length;
     sheet.doubt(doubts);
-    this.editor.view.redraw("boxes");
-    this.#renderControls();
+    if (sheet.suggested.length > before) this.#showAnew();
+    else this.render();
   }
 
   #renderControls() {

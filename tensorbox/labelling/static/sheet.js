@@ -4,6 +4,7 @@ import { area, intersection, pairUp } from "./geometry.js";
 import { boxFrom, confirmed, edited, isSame, recordFrom, reopened, resized, rowFrom, settled, stateFrom } from "./state.js";
 
 const SAME_SUGGESTION = 0.7; // the IoU from which a newer model's suggestion is a handled one
+const MOST_DOUBTS = 3;
 
 export const isSuggestion = (box) => "score" in box;
 const suggestionFrom = ([row, score, margin]) => ({ ...boxFrom(row), score, margin });
@@ -66,11 +67,12 @@ export class Sheet {
     this.#become(this.state);
   }
 
-  /** Takes the server's doubts, but for those about a suggestion that the user has rejected. */
+  /** Keeps the gravest of the server's doubts and a few strong ones, but none that was rejected. */
   doubt(doubts) {
     const all = doubts.map(({ label, seen, ...rest }) => ({ ...rest, label: label && boxFrom(label), seen: seen && suggestionFrom(seen) }));
     const rejected = pairUp(all.filter(({ label }) => !label).map(({ seen }) => seen), this.state.handled, SAME_SUGGESTION);
-    this.doubts = all.filter(({ seen }) => !rejected.has(seen));
+    this.doubts = all.filter(({ seen }) => !rejected.has(seen)).filter(({ weight }, rank) => !rank || (rank < MOST_DOUBTS && weight > 1));
+    this.#become(this.state);
   }
 
   /** `sameObject` is the IoU from which a suggestion and a box mark one object. */
@@ -153,7 +155,8 @@ export class Sheet {
     const { leastMargin, sameObject, isReviewing } = this.#settings;
     const regions = this.boxes.filter((box) => box.ignore);
     const handled = pairUp(this.#found, state.handled, SAME_SUGGESTION);
-    const offered = this.#found.filter((box) => box.margin >= leastMargin || handled.has(box));
+    const isMissed = (box) => this.doubts.some(({ label, seen }) => !label && `${rowFrom(seen)}` === `${rowFrom(box)}`);
+    const offered = this.#found.filter((box) => box.margin >= leastMargin || handled.has(box) || isMissed(box));
     const partners = pairUp(offered, this.boxes.filter((box) => !box.ignore), sameObject);
     const isIgnored = (box) => regions.some((region) => intersection(box, region) > area(box) / 2);
     const isOpen = (box) => !handled.has(box) && !partners.has(box) && !isIgnored(box);

@@ -39,7 +39,7 @@ export function settled(saved, rival, keepsBoth) {
   const kept = keepsBoth ? saved.boxes : [];
   const twins = pairUp(rival.boxes, kept, SAME_BOX);
   const added = rival.boxes.filter((box) => twins.get(box)?.label !== box.label);
-  const state = edited(saved, [...kept, ...added], rival.handled);
+  const state = { ...edited(saved, [...kept, ...added], rival.handled), finished: saved.finished || rival.finished };
   return rival.status === "done" ? confirmed(state, rival.reviewed) : state;
 }
 

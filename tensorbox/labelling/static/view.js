@@ -148,7 +148,7 @@ export class View {
     }
     for (const box of rivals) frame(pen, this.#onScreen(box), 3, "#fff", [2, 4]);
     for (const { label, seen, text } of doubts.toReversed()) {
-      if (seen) outline(pen, seen, this.#onScreen(seen), 1);
+      if (label && seen) outline(pen, seen, this.#onScreen(seen), 1);
       const [x, y, width, height] = this.#onScreen(label ?? seen);
       frame(pen, [x, y, width, height], 7, DOUBT, []);
       tag(pen, text, x - 8, y + height + 30 < clientHeight ? y + height + 9 : y - 27, DOUBT);
