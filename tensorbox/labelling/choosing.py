@@ -1,7 +1,5 @@
 """Chooses what to label next: images unlike the labelled ones, on which the model is unsure."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from PIL import Image
 
@@ -35,17 +33,6 @@ def most_useful(candidates: np.ndarray, labelled: np.ndarray, unsure: np.ndarray
     if not np.isnan(unsure).all():
         gains = np.where(unsure >= np.nanquantile(unsure, 1 - _UNSURE_SHARE), gains, -1)
     return int(gains.argmax())
-
-
-def varied(thumbnails: np.ndarray, least_distance: float) -> Iterator[int]:
-    """Indices into `thumbnails` [n, d], each the farthest from those before it.
-
-    It ends when all that are left lie within `least_distance` of one that was given.
-    """
-    nearest = np.full(len(thumbnails), np.inf)
-    while nearest.max(initial=0) > least_distance:
-        yield (index := int(nearest.argmax()))
-        nearest = np.minimum(nearest, np.linalg.norm(thumbnails - thumbnails[index], axis=1))
 
 
 def _gains(between: np.ndarray, nearest: np.ndarray) -> np.ndarray:

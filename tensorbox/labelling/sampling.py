@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from tensorbox.console import count, progress_bar, say, warn
+from tensorbox.data.variety import varied
 from tensorbox.errors import TensorBoxError
-from tensorbox.labelling.choosing import thumbnail, varied
+from tensorbox.labelling.choosing import thumbnail
 from tensorbox.media.video import Frame, VideoFile
 
 MOST_FRAMES = 200

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tensorbox.annotations import read_dataset
-from tensorbox.labelling.choosing import most_useful, uncertainty, varied
+from tensorbox.data.variety import varied
+from tensorbox.labelling.choosing import most_useful, uncertainty
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.doubts import doubts, priority
 from tensorbox.labelling.importing import suggest_from
