@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.annotations import read_dataset
+from tensorbox.cli.flags import name_list
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.importing import records_of
 from tensorbox.labelling.project import POOL_SIZE, Project
@@ -32,12 +33,12 @@ class Labelled(NamedTuple):
     suggestions: list[Suggestion]
 
 
-def label(
-    labels: Path, folder: Path, images: int, train_after: Sequence[int], flags: Sequence[object]
-) -> Iterator[Labelled]:
-    """Copy a sample of a labelled set into `folder`, and label `images` of it."""
-    dataset = read_dataset(labels)
-    sample = random.Random(0).sample(dataset.annotations, min(POOL_SIZE, len(dataset.annotations)))
+def label(options: argparse.Namespace) -> Iterator[Labelled]:
+    """Copy a sample of a labelled set into a new folder, and label some of it."""
+    dataset, folder = read_dataset(options.labels), options.out.resolve()
+    sample = random.Random(0).sample(
+        dataset.annotations, min(options.pool, len(dataset.annotations))
+    )
     names = {each: f"{number}{each.path.suffix}" for number, each in enumerate(sample)}
     folder.mkdir(parents=True)
     for annotation, name in names.items():
@@ -45,9 +46,11 @@ def label(
 
     with Project(folder) as project:
         truth = records_of(dataset, names, project.store)
-        for done in range(images):
-            if done in train_after:
-                project.train(flags)
+        if options.find:
+            project.assistant.find(list(options.find))
+        for done in range(options.images):
+            if done in options.train_after:
+                project.train(["--max_iter", options.max_iter])
                 project.assistant.wait()
                 if project.assistant.problem:
                     sys.exit(project.assistant.problem)
@@ -88,12 +91,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, help="a new folder for the images, labels and runs")
     add("--max_iter", type=int, default=600, help="the length of each training (600)")
     add("--images", type=int, default=100, help="how many to label (100)")
-    add("--train_after", type=int, nargs="+", default=[10, 30], help="when to train (10 30)")
+    add("--train_after", type=int, nargs="*", default=[10, 30], help="when to train (10 30)")
+    add("--pool", type=int, default=POOL_SIZE, help="how many images to choose from (200)")
+    add(
+        "--find", type=name_list, metavar="NAME,NAME", help="suggest these until the first training"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
-    flags, starts = ["--max_iter", options.max_iter], sorted(options.train_after)
-    images = list(label(options.labels, options.out.resolve(), options.images, starts, flags))
+    starts = sorted(options.train_after + [0] * bool(options.find))
+    images = list(label(options))
     print(
         "| Trained on | Images | Boxes | Drawn | Fixed | Deleted | Work | Best slider | IoU 0.7 |"
     )
