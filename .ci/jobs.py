@@ -1,4 +1,4 @@
-"""Do a user's jobs with the installed package: label, train, predict, count and export.
+"""Do a user's jobs with the installed package: label, train, predict, export, count and map.
 
 Run it in an empty folder, with the Python of the environment that is to be tried.
 """
@@ -15,6 +15,8 @@ from typing import Any
 
 import av
 import numpy as np
+import pyogrio
+import rasterio
 from PIL import Image
 
 import tensorbox
@@ -22,6 +24,7 @@ import tensorbox
 TENSORBOX = str(Path(sys.executable).with_name("tensorbox"))
 SQUARES = Path(__file__).parents[1] / "tests/releases/format_2"  # a run that finds squares
 RED, SIDE = (230, 40, 40), 20
+ON_THE_MAP = [500_030, 4_999_970, 500_050, 4_999_990]  # the square of `survey`, in metres
 
 
 def command(line: str, *paths: Path) -> None:
@@ -74,6 +77,13 @@ def film(path: str) -> None:
         video.mux(stream.encode())
 
 
+def survey(path: str) -> None:
+    """One square, seen from the air at a metre for each pixel."""
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(1, 0, 500_000, 0, -1, 5_000_000)}
+    with rasterio.open(path, "w", "GTiff", 64, 64, 3, dtype="uint8", **place) as raster:
+        raster.write(scene(30, 10).transpose(2, 0, 1))
+
+
 def rows(path: str) -> list[dict[str, str]]:
     return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
 
@@ -90,13 +100,17 @@ def main() -> None:
     assert len(rows("found/counts.csv")) == 6
 
     # Three steps teach nothing, so what has to give right answers uses a stored run.
-    film("square.mp4")
-    command("count square.mp4 --line door=32,0,32,64 --out counts --weights", SQUARES / "run")
-    assert [each["class"] for each in rows("counts/events.csv")] == ["red"]
+    expected = json.loads((SQUARES / "expected.json").read_bytes())
     for export in ("model.onnx", "model.tflite"):
-        command(f"export --out {export} --weights", SQUARES / "run")
-        (box,) = tensorbox.Detector.load(export)(scene(30, 10)).boxes
-        np.testing.assert_allclose(box, [30, 10, 30 + SIDE, 10 + SIDE], atol=4)
+        command(f"export --out {export} --min_conf 0.3 --weights", SQUARES / "run")
+        found = tensorbox.Detector.load(export)(SQUARES / "squares/0.png")
+        np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.1)
+    film("square.mp4")
+    command("count square.mp4 --line door=32,0,32,64 --out counts --weights model.onnx")
+    assert [each["class"] for each in rows("counts/events.csv")] == ["red"]
+    survey("field.tif")
+    command("predict field.tif --format gpkg --out map --weights model.onnx")
+    np.testing.assert_allclose(pyogrio.read_bounds("map/labels.gpkg")[1].T, [ON_THE_MAP], atol=2)
     command("evaluate --weights model.onnx --out scores --test_boxes photos")
     print("All jobs were done.")
 
