@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorbox import console
 from tensorbox.counting.clock import Clock
-from tensorbox.counting.recording import LONGEST_OVERLAP, ORIGINS, Clip, Recording, open_source
+from tensorbox.counting.recording import LONGEST_OVERLAP, ORIGINS, Clip, Recording
 from tensorbox.counting.tracking import WEAK_SHARE
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
@@ -22,8 +22,6 @@ from tensorbox.inference.detector import Detector, description_of
 from tensorbox.inference.video import detect_each, detect_frames
 from tensorbox.media.images import Size
 from tensorbox.media.video import Source
-
-__all__ = ["Footage", "Shot", "from_model", "open_source"]
 
 SEAM = 1.5  # seconds by which two clips that follow each other may miss, as times are whole seconds
 PAUSE = 2.0  # seconds without a frame that are a gap, unless that is near the usual pace
@@ -118,10 +116,8 @@ class Footage:
 
 
 def from_model(
-    recording: Recording | Source, detector: Detector, min_conf: float | None, tile: bool
+    recording: Recording, detector: Detector, min_conf: float | None, tile: bool
 ) -> Footage:
-    if isinstance(recording, Source):
-        recording = Recording(recording.name, [Clip.of(recording)])
     thresholds = tuple(min_conf or detector.thresholds[name] for name in detector.classes)
     weak = {
         name: WEAK_SHARE * each for name, each in zip(detector.classes, thresholds, strict=True)

@@ -4,8 +4,6 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorbox.counting.counter import Counter, Event
 from tensorbox.counting.footage import Footage
 from tensorbox.counting.history import HeatMap, Timeline
@@ -53,7 +51,7 @@ class Study:
         self.gaps: list[dict[str, Any]] = []
         self._missed = 0.0  # seconds in the gaps that have ended
         self._step = 1 / footage.recording.first.rate  # how long the last frame lasts
-        self._is_wanted = np.isin(footage.classes, self.classes)
+        self._labels = [footage.classes.index(name) for name in self.classes]
         self._ids, self._is_seen = list[int](), bytearray()  # in the last frame, and by id
         self._random = random.Random(0)
 
@@ -73,9 +71,7 @@ class Study:
     def add(self, tracks: Tracks) -> tuple[Tracks, list[Event]]:
         """Count a frame. Returns its tracks of the wanted classes, and what they did."""
         if self.settings.classes:
-            kept = self._is_wanted[tracks.labels]
-            columns = {k: v[kept] for k, v in tracks._asdict().items() if isinstance(v, np.ndarray)}
-            tracks = tracks._replace(**columns)
+            tracks = tracks.of_classes(self._labels)
         ids = tracks.ids.tolist()
         if ids != self._ids:
             self._ids = ids
