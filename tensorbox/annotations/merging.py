@@ -13,6 +13,13 @@ from tensorbox.annotations.problems import Problem, report
 
 def overridden(files: Dataset, confirmed: Dataset, problems: list[Problem]) -> Dataset:
     """A folder's label files, with the images `confirmed` in `tensorbox label` in their place."""
+    names = {each.path.name for each in files.annotations}  # which are used, confirmed or not
+    problems[:] = [
+        each
+        for each in problems
+        if each.kind != "unconfirmed image"
+        or Path(each.place.rpartition(", image ")[2]).name not in names
+    ]
     splits = {each.path: each.split for each in files.annotations}
     otherwise = "train" if any(splits.values()) else None
     own = [

@@ -1,8 +1,8 @@
 """Read a file or a folder in any format."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tensorbox.annotations.builder import Builder
@@ -26,6 +26,8 @@ from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.unpacking import is_zip, unpacked_archive
 from tensorbox.errors import did_you_mean
 from tensorbox.system.folders import walk_files
+
+_Choice = Callable[[Path, str, Builder], tuple[Format, list[LabelFile]]]
 
 
 def read_dataset(
@@ -57,24 +59,15 @@ def read_dataset(
     source = absolute_path(path)
     named, variant = name_and_variant(label_format)
     found: list[Problem] = []
-    confirmed = _confirmed_stores(source) if named in ("", label_store.FORMAT.name) else []
 
-    def read(stores: list[LabelFile]) -> Dataset:
-        builder = Builder(source, read_on=problems is not None)
-        builder.point_size, builder.truth = PointSize(point_size) if point_size else None, truth
-        builder.raster, builder.plots_file = (
-            absolute_path(p) if p else None for p in (raster, plots)
-        )
-        # Where someone is still labelling, an image without labels is one that is yet to come.
-        builder.skip_unlabelled = True if confirmed else skip_unlabelled
-        title = ""
-        with builder.at(source), suppress(*[NoLabels] * bool(confirmed)):
-            if stores:
-                format, files = label_store.FORMAT, stores
-            elif confirmed:
-                format, files = label_files_in(source, named, builder, only_users=True)
-            else:
-                format, files = _label_files(source, named, builder)
+    def read(choose: _Choice, skip_unlabelled: bool | None) -> Dataset:
+        builder, title = Builder(source, read_on=problems is not None), ""
+        builder.skip_unlabelled, builder.truth = skip_unlabelled, truth
+        builder.point_size = PointSize(point_size) if point_size else None
+        builder.raster = absolute_path(raster) if raster else None
+        builder.plots_file = absolute_path(plots) if plots else None
+        with builder.at(source):
+            format, files = choose(source, named, builder)
             if format.name == named:
                 builder.variant = variant
             elif named and format != tensorbox_json.FORMAT:  # in which runs keep their test sets
@@ -88,16 +81,13 @@ def read_dataset(
         return with_labelled_ground(dataset, builder.plots_file, builder.outlined, found)
 
     with _without_garbage_collection():
-        dataset = read(confirmed)
-        if confirmed and not named and (others := read([])).annotations:
-            names = {each.path.name for each in others.annotations}  # these are used after all
-            found[:] = [
-                each
-                for each in found
-                if each.kind != "unconfirmed image"
-                or Path(each.place.rpartition(", image ")[2]).name not in names
-            ]
-            dataset = overridden(others, dataset, found)
+        stores = _confirmed_stores(source) if named in ("", label_store.FORMAT.name) else []
+        if not stores:
+            dataset = read(_label_files, skip_unlabelled)
+        else:
+            dataset = read(lambda *_: (label_store.FORMAT, stores), None)
+            if not named:  # an image that the other files do not label is one that is yet to come
+                dataset = overridden(read(_users_files, skip_unlabelled=True), dataset, found)
     report(found, problems)
     return dataset
 
@@ -110,6 +100,13 @@ def _confirmed_stores(source: Path) -> list[LabelFile]:
         (store, split_named(store.relative_to(source).parts[:-1]))
         for store in filter(label_store.has_confirmed_images, stores)
     ]
+
+
+def _users_files(folder: Path, named: str, builder: Builder) -> tuple[Format, list[LabelFile]]:
+    try:
+        return label_files_in(folder, named, builder, only_users=True)
+    except NoLabels:
+        return tensorbox_json.FORMAT, []
 
 
 def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, list[LabelFile]]:
