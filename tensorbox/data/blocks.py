@@ -12,7 +12,7 @@ from PIL import Image
 
 from tensorbox.annotations import ANY_CLASS, Annotation, Dataset, Problem
 from tensorbox.boxes import areas, centres, clipped, sizes
-from tensorbox.console import progress_bar
+from tensorbox.console import count, progress_bar, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size
 from tensorbox.media.rasters import Raster, Window, is_raster, open_raster
@@ -50,7 +50,11 @@ def in_blocks(
             ):
                 blocks.append(image)  # boxes that miss it are for the check of the boxes to report
             else:
-                blocks += _blocks_of(image, raster, zoom, skip_bad, problems)
+                cut = list(_blocks_of(image, raster, zoom, skip_bad, problems))
+                blocks += cut
+                if len(images) < _ENOUGH_IMAGES:
+                    images_made = count(len(cut), "image")
+                    say(f"The labelled ground of {image.path.name} is cut into {images_made}.")
     return replace(dataset, annotations=tuple(blocks), ground_resolution=resolution)
 
 

@@ -59,7 +59,7 @@ def box_problems(dataset: Dataset) -> Iterator[Problem]:
         if gone[row]:
             remark = f"lies wholly outside {image}. Check that these are this image's labels."
             yield problem("off-image box", row, remark)
-        else:
+        elif not dataset.dots:  # nobody drew the box of a dot near the edge
             remark = f"reaches outside {image}. It is clipped, for training only."
             yield problem("overhanging box", row, remark)
 

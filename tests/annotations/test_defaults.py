@@ -8,7 +8,8 @@ from PIL import Image
 
 from tensorbox.annotations import read_dataset, write_dataset
 from tensorbox.errors import TensorBoxError
-from tensorbox.labelling.store import Box, Record, Store
+from tensorbox.labelling.records import Box, Record
+from tensorbox.labelling.store import Store
 
 SIZE = (200, 100)
 
