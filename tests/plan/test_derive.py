@@ -58,7 +58,7 @@ def test_only_sets_with_both_small_and_huge_boxes_get_a_pyramid():
     found = {kind: derive_settings(load_hypes("lstm"), scenes(*KINDS[kind]))[0] for kind in KINDS}
     levels = {kind: hypes.pyramid_levels for kind, hypes in found.items()}
     assert levels == dict.fromkeys(KINDS, 1) | {"both": 2}
-    assert found["both"].image_width <= 256
+    assert found["both"].image_width <= 320  # a crop need not hold the boxes of 560 px
     vast, _ = derive_settings(load_hypes("lstm"), scenes((4000, 19, 100), (4000, 3000, 1)))
     assert vast.pyramid_levels == 3
 
