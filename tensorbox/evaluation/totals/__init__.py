@@ -40,7 +40,8 @@ def report_total(survey: Survey, labels: str | Path, reading: Reading, out: Path
     """Print each class's total with its cautions, and write the files."""
     if is_from_count(out / SUMMARY):
         raise TensorBoxError(f"{out} holds the results of `tensorbox count`. Give another --out.")
-    drawn = len((out / SAMPLE).read_bytes().splitlines()) if (out / SAMPLE).is_file() else 0
+    listed = (out / SAMPLE).read_bytes().splitlines() if (out / SAMPLE).is_file() else []
+    drawn = sum(1 for line in listed if line.strip())
     counts = Counts.of(survey, labels, reading, drawn)
     photos, checked = len(counts.is_checked), int(counts.is_checked.sum())
     if checked < min(FEWEST_CHECKED, photos):

@@ -72,7 +72,7 @@ def unlike_photos(photos: Sequence[Path], trained: Sequence[Path]) -> dict[Path,
 
 def _traits_of(paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     """The traits of each image that can be read, in units of a plain difference."""
-    known, pool = {}, ThreadPoolExecutor(4)
+    known, pool = dict[Path, np.ndarray](), ThreadPoolExecutor(4)
     try:
         with progress_bar("Looking at the photos", len(paths)) as advance:
             for done, (path, traits) in enumerate(
