@@ -29,6 +29,7 @@ from tensorbox.runs import Checkpoint
 from tensorbox.runs.checkpoints import HYPES_FILE
 from tensorbox.runs.history import read_history
 from tensorbox.runs.hypes_file import read_run_hypes
+from tensorbox.runs.teacher import is_model_labelled
 from tensorbox.system.folders import expanded
 
 Reading = dict[str, Any]  # how labels are read: keywords of `read_dataset` that are hypes keys too
@@ -103,15 +104,21 @@ def history_of(detector: Detector) -> History:
 
 
 def leak_cautions(detector: Detector, truth: Dataset) -> list[str]:
-    """A sentence if the model, or one that it was fine-tuned from, trained on any test image."""
+    """A sentence if the model, or one that it was fine-tuned from, trained on any test image.
+
+    So it does if the labels are a model's own.
+    """
+    cautions = []
+    if is_model_labelled(truth):
+        cautions.append("The labels are a teacher's, so these scores are only agreement with it.")
     history = history_of(detector)
     paths = [image.path for image in truth.annotations] if history.trained else []
     if seen := history.trained_among(identify(paths)):
-        return [
+        cautions.append(
             f"The model was trained on {len(seen):,} of the {count(len(paths), 'test image')}, "
             f"such as {seen[0].name}, so its scores are too good."
-        ]
-    return []
+        )
+    return cautions
 
 
 def _own_test_set(data: Data, model: Path) -> Dataset:

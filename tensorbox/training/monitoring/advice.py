@@ -10,6 +10,7 @@ from tensorbox.console import count
 from tensorbox.data.splits import Splits
 from tensorbox.evaluation.uncertainty import bias_text, error_text, interval_text
 from tensorbox.runs.state import FinalScore, Validations
+from tensorbox.runs.teacher import is_model_labelled
 
 _LEARNED_AP50, _SOLVED_AP = 0.1, 0.9
 _FEW_STEPS = 500
@@ -49,6 +50,8 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
     else:
         images = record.validation_images
         scores = f"AP50 {record.best_ap50:.3f}, AP {record.best_ap:.3f}"
+    if is_model_labelled(splits.test):
+        scores = f"agreement with the teacher, not accuracy: {scores}"
     yield (
         f"Best checkpoint: step {record.best_step}, {scores}, on "
         f"{'all' if images == whole else f'{images:,} of the'} {count(whole, 'test image')}"
