@@ -141,6 +141,18 @@ def test_the_documented_client_gives_the_detectors_boxes(exported, scene, check_
 
 
 @pytest.mark.slow
+def test_a_savedmodel_replaces_an_earlier_one_and_keeps_other_files(tmp_path):
+    stored = ROOT / "tests/releases/format_2"
+    out = shutil.copytree(stored / "saved_model", tmp_path / "saved")
+    (out / "notes.txt").write_text("mine")
+    assert export(stored / "run", out, "--format", "savedmodel", "--min_conf", "0.25") == 0
+    detector = Detector.load(out)
+    assert (detector.threshold, len(detector(stored / "squares/0.png"))) == (0.25, 2)
+    assert (out / "notes.txt").read_text() == "mine"
+    assert list(tmp_path.iterdir()) == [out]
+
+
+@pytest.mark.slow
 def test_a_savedmodel_serves_clients_of_the_object_detection_api(exported, scene):
     from tensorbox.system.runtime import tf
 
