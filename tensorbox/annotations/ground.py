@@ -69,11 +69,12 @@ def _covered(
             )
             problems.append(Problem("partly labelled raster", image.origin, message, False))
     else:
-        ys, xs = (np.indices(known.shape, sparse=True)[axis] + 0.5 for axis in (0, 1))
-        shapely = geo("shapely")
-        known = shapely.intersects_xy(
-            shapely.union_all(shapely.make_valid(plots)), xs * cell, ys * cell
+        ys, xs = np.indices(known.shape, sparse=True)
+        xs, ys = (
+            np.minimum((at + 0.5) * cell, end - 1) for at, end in zip((xs, ys), size, strict=True)
         )
+        shapely = geo("shapely")
+        known = shapely.intersects_xy(shapely.union_all(shapely.make_valid(plots)), xs, ys)
     regions = np.minimum(np.reshape([*_rectangles(known == 0)], (-1, 4)) * cell, size * 2)
 
     def extended(column: np.ndarray | None, value: float) -> Any:

@@ -1,6 +1,7 @@
 """The flags that say how labels are to be read."""
 
 import argparse
+from typing import Any
 
 from tensorbox.cli.flags import add_label_format_argument
 
@@ -19,6 +20,6 @@ def add_label_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plots", metavar="FILE", help="a layer of polygons that says which ground is labelled")
 
 
-def reading_keys(options: argparse.Namespace) -> dict[str, str]:
+def reading_keys(options: argparse.Namespace) -> dict[str, Any]:
     """Those that were given. They are keywords of `read_dataset`, and keys of the hypes' `data`."""
     return {key: value for key in _KEYS if (value := getattr(options, key))}

@@ -45,7 +45,7 @@ def in_blocks(
             middles = centres(image.boxes[~image.ignore])
             astray = ((middles < 0) | (middles > raster.size)).any(axis=1)
             is_small = len(images) >= _ENOUGH_IMAGES and max(raster.size) <= _LONGEST_UNCUT
-            if astray.sum() > len(astray) / 5 or (
+            if astray.sum() > len(middles) / 5 or (
                 zoom == 1 and (is_small or max(raster.size) <= _SIDES[0])
             ):
                 blocks.append(image)  # boxes that miss it are for the check of the boxes to report

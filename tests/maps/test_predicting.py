@@ -13,7 +13,9 @@ from tensorbox.cli import main
 from tensorbox.hypes.sections import Stitch
 from tensorbox.inference import Detector
 from tensorbox.inference.description import Description, Preprocessing
+from tensorbox.inference.detections import Detections
 from tensorbox.inference.engines import Found
+from tensorbox.inference.maps.preview import Preview
 
 MIDDLES = np.mgrid[15:590:23, 15:390:31].reshape(2, -1).T
 BOXES = np.hstack([MIDDLES - 8, MIDDLES + 8])
@@ -92,3 +94,11 @@ def test_no_data_is_skipped_and_damage_loses_only_its_own_part(predict, field, t
     assert predict(raster) == 1 and "from (0, 0) to (100, 100)" in capsys.readouterr().err
     (image,) = read_dataset(tmp_path / "out/predictions.json").annotations
     assert {*map(tuple, boxes[boxes[:, 1] > 100])} <= {*map(tuple, image.boxes)}
+
+
+def test_a_preview_shows_where_small_objects_are_dense():
+    middles = np.r_[np.random.default_rng(0).uniform(30_000, 30_400, (50, 2)), [[100, 20_100]]]
+    boxes = np.hstack([middles - 5, middles + 5]).astype(np.float32)
+    found = Detections(boxes, np.ones(51), np.zeros(51, int), ("tree",))
+    picture = np.asarray(Preview((32_000, 32_000)).drawn(found), int).sum(axis=2)
+    assert picture[1930, 1930] > picture[1290, 10] > picture[10, 1290] == 0

@@ -45,7 +45,8 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
         )
     names = _read_categories(document, file, builder)
     entries = _read_images(document, file, builder, split)
-    boxed, unboxed = set(), {}
+    boxed: set[tuple[Entry, str]] = set()
+    unboxed: dict[tuple[Entry, str], None] = {}
     for index, record in _table(document, "annotations", file, builder):
         try:
             entry = entries.get(id_of(record.get("image_id")))

@@ -75,7 +75,8 @@ def write_geojson(dataset: Dataset, out: Path) -> None:
 
 def write_geopackage(dataset: Dataset, out: Path) -> None:
     """In the raster's own coordinates. Without any, y is negative, as QGIS shows a plain image."""
-    shapely, rings, columns, crs = geo("shapely"), [np.zeros((0, 5, 2))], defaultdict(list), None
+    shapely, rings, crs = geo("shapely"), [np.zeros((0, 5, 2))], None
+    columns: dict[str, list[Any]] = defaultdict(list)
     for image, corners, crs in _outlines(dataset):
         rings.append(corners if crs else corners * [1, -1])
         for key, values in _attributes(image, dataset, out).items():

@@ -119,7 +119,8 @@ def _without_repeats(table: np.ndarray) -> np.ndarray:
     shared = areas(np.hstack([np.maximum(a, b)[:, :2], np.minimum(a, b)[:, 2:]]))
     is_same = shared > _SAME_OBJECT * np.minimum(areas(a), areas(b))
     closest_first = np.argsort(-(shared / np.maximum(areas(a) + areas(b) - shared, 1e-9))[is_same])
-    keep, paired = np.ones(len(table), bool), set()
+    keep = np.ones(len(table), bool)
+    paired: set[tuple[int, float]] = set()
     for better, worse in np.column_stack([first, second])[is_same][closest_first].tolist():
         claims = {(better, pieces[worse]), (worse, pieces[better])}
         if paired.isdisjoint(claims):

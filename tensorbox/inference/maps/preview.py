@@ -37,7 +37,8 @@ class Preview:
         height, width = self.image.shape[:2]
         square = max(width, height) / _SQUARES
         edges = [np.arange(0, side + square - 1e-6, square) for side in (height, width)]
-        counts = np.histogram2d(*centres(boxes).T[::-1], edges)[0]
+        xs, ys = centres(boxes).T
+        counts = np.histogram2d(ys, xs, edges)[0]
         rows, columns = ((np.arange(side) / square).astype(int) for side in (height, width))
         shares = counts / max(counts.max(), 1)
         colours = np.dstack([_colours(shares), np.where(counts > 0, _OPACITY, 0)]).astype(np.uint8)
