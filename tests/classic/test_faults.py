@@ -1,4 +1,4 @@
-"""Those of the original's faults (docs/migrating.md) that no part's own tests cover."""
+"""Those of the original's faults that no part's own tests cover."""
 
 import os
 
