@@ -58,13 +58,14 @@ def teach(names: Sequence[str], sources: Sequence[str], run: Path, minutes: floa
     labels = Dataset(tuple(in_order), engine.description.classes, run / LABELS)
     write_dataset(labels, run / LABELS)
     save_image(_sheet(annotations, labels.classes), run / SHEET)
+    shown = run.relative_to(Path.cwd()) if run.is_relative_to(Path.cwd()) else run
     ignored = sum(int(each.ignore.sum()) for each in annotations)
     say(
         f"The teacher labelled {count(labels.objects_per_class().sum(), 'box')} in "
         f"{count(len(annotations), 'image')}. {ignored:,} more, of which it is unsure, are ignored."
-        f"\nLook at its boxes, because the new model will learn its mistakes too: {run / SHEET}"
+        f"\nLook at its boxes, as the new model learns its mistakes too: {shown / SHEET}"
     )
-    correct = command_line("tensorbox", "label", run / IMAGES, "--labels", run / LABELS)
+    correct = command_line("tensorbox", "label", shown / IMAGES, "--labels", shown / LABELS)
     if fault := _fault(labels, found, engine.model.threshold):
         raise TensorBoxError(
             f"{fault}, so nothing was trained. Try other words, or label these images yourself, "

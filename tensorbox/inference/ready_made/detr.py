@@ -33,7 +33,7 @@ RANGES = (
 class Detr:
     """Gives 100 boxes for an image. Each name is given as the numbers of its classes in COCO."""
 
-    threshold, doubt, tau, crowd, least_side = 0.9, 0.5, 0.8, 30, 28  # see `engine.Model`
+    threshold, doubt, tau, crowd, least_side = 0.9, 0.5, 0.8, 25, 44  # see `engine.Model`
 
     def __init__(self, names: Sequence[Sequence[int]], eight_bits: bool) -> None:
         self.file = PUBLISHED.file("model.safetensors", megabytes=167)

@@ -17,6 +17,7 @@ from tensorbox.media.images import Size
 _LEAST_SCORE = 0.001
 _ZOOMS = (1.75, 3.25, 6.25)  # at which 2, 4 and 8 tiles span an image, overlapping by a quarter
 _MOST_ENLARGEMENT = 3  # of a tile. Beyond it the model sees only blur
+_FEWEST_FAINT = 10
 _SAME_IN_TILES = 0.5  # the IoU above which two tiles' boxes are one object
 
 
@@ -27,7 +28,7 @@ class Model(Protocol):
     threshold: float  # the lowest score that is counted
     doubt: float  # below the threshold, a box down to this score may still be an object
     tau: float  # the IoU above which two of its boxes are one object
-    crowd: int  # with more objects than this in view, it starts to miss some
+    crowd: int  # with more such boxes than this in view, it starts to miss objects
     least_side: int  # and so it does with objects of fewer pixels, as it sees them
 
     def seen(self, size: Size) -> Size:
@@ -85,11 +86,13 @@ class ReadyMadeEngine:
         """Whether tiles of this size, which gave `found`, are too large for the objects."""
         model, enlargement = self.model, self._enlargement(tile)
         likely = found.boxes[found.scores >= model.doubt]
-        if not len(likely):
-            return enlargement < 0.5  # they may have shrunk out of sight
-        sure = np.count_nonzero(found.scores >= model.threshold)
+        if not len(likely):  # objects that are far too small leave faint boxes, or no trace
+            likely = found.boxes[found.scores >= model.doubt / 2]
+            if len(likely) < _FEWEST_FAINT:
+                return enlargement < 0.5
+        in_view = len(likely) * math.prod(tile) / math.prod(size)
         side = np.median(np.sqrt(geometry.areas(likely))) * enlargement
-        return sure * math.prod(tile) / math.prod(size) > model.crowd or side < model.least_side
+        return in_view > model.crowd or side < model.least_side
 
 
 @dataclass

@@ -31,7 +31,7 @@ _LEAST_BELIEVED = 0.08  # the model gives most things that are not there less th
 class OwlVit:
     """Gives 576 boxes for an image."""
 
-    threshold, doubt, tau, crowd, least_side = 0.5, 0.3, 0.5, 60, 40  # see `engine.Model`
+    threshold, doubt, tau, crowd, least_side = 0.5, 0.3, 0.5, 100, 48  # see `engine.Model`
 
     def __init__(self, names: Sequence[str], eight_bits: bool) -> None:
         tokenizer = Tokenizer()
