@@ -73,5 +73,7 @@ def test_the_int8_exports_have_the_learned_ranges(name, read, run, tiny, tmp_pat
         n for n, step in learned_steps(run).items() if not np.isclose(found, step, 1e-4, 0).any()
     ]
     # LiteRT's pooling keeps the range of its input, which is the stem's learned one.
-    assert unused == (["neck/lateral_4/input_range"] if name == "m.tflite" else [])
+    # ONNX rounds the stem once, to the narrower range that is left after pooling and ReLU.
+    skipped = "neck/lateral_4/input_range" if name == "m.tflite" else "resnet18/conv1/output_range"
+    assert unused == [skipped]
     assert tensorbox.evaluate(tmp_path / name, tiny.boxes, out=tmp_path / "scores").ap50 > 0.8
