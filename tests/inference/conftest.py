@@ -152,7 +152,7 @@ def check_client(tmp_path):
         rows = np.array([line.split() for line in printed.splitlines()])
         expected = Detector.load(export)(tmp_path / "photo.jpg")
         assert rows[:, 0].tolist() == expected.names != []
-        np.testing.assert_allclose(rows[:, 1].astype(float), expected.scores, atol=0.01)
-        np.testing.assert_allclose(rows[:, 2:].astype(float), expected.boxes, atol=0.2)
+        np.testing.assert_allclose(rows[:, 1].astype(float), expected.scores, atol=1e-3)
+        np.testing.assert_allclose(rows[:, 2:].astype(float), expected.boxes, atol=0.05)
 
     return check
