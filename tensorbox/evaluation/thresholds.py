@@ -21,10 +21,13 @@ PRIOR_THRESHOLD = 0.24  # where trained models count right; see docs/benchmarks.
 _MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.15, 3
 _SCENE_SHARE = 0.1  # of an image's objects, by which its light and its kind of scene move its count
 _GUESS_IMAGES = 3  # the guess at the noise of a count weighs as much as the errors of so many
+_UNSEEN = 0.85  # the right threshold for new images, over that for the training images
 _SCORES = 0.001, 0.999  # the range of thresholds
 
 
-def counting_thresholds(truth: Dataset, predictions: Dataset) -> tuple[float, dict[str, float]]:
+def counting_thresholds(
+    truth: Dataset, predictions: Dataset, prior: float = PRIOR_THRESHOLD
+) -> tuple[float, dict[str, float]]:
     """The overall threshold, and that of each class. One without objects gets the overall one."""
     aligned = AlignedBoxes.of(truth, predictions)
     (matches,) = match(aligned, [0.5])
@@ -37,13 +40,18 @@ def counting_thresholds(truth: Dataset, predictions: Dataset) -> tuple[float, di
         is_correct = matches[order][predicted] >= 0
         return _Evidence(found.scores[predicted], found.images[predicted], is_correct, counts)
 
-    overall = evidence(slice(None), slice(None)).threshold(PRIOR_THRESHOLD, _MODEL_SPREAD, repeats)
+    overall = evidence(slice(None), slice(None)).threshold(prior, _MODEL_SPREAD, repeats)
     by_class = dict.fromkeys(truth.classes, overall)
     for label, name in enumerate(truth.classes if objects.labels.size else ()):
         if (objects.labels != label).any():  # or else its evidence has been used already
             own = evidence(found.labels == label, objects.labels == label)
             by_class[name] = own.threshold(overall, _CLASS_SPREAD, repeats)
     return overall, by_class
+
+
+def prior_from_training(truth: Dataset, predictions: Dataset) -> float:
+    """A prior for this very model, from images that it was trained on and so scores higher."""
+    return _UNSEEN * counting_thresholds(truth, predictions)[0]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 import psutil
 
+from tensorbox.annotations import Dataset
 from tensorbox.console import is_terminal, muted, say, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.detecting import detect_one
@@ -47,6 +48,7 @@ class Recorder:
         sampling: Sampling,
         logging: Logging,
         state: State,
+        train: Dataset | None = None,
     ) -> None:
         self.folder, self.validator = folder, validator
         self.validations = state.part(Validations)
@@ -55,7 +57,7 @@ class Recorder:
         shown = math.ceil(state.step / logging.display_iter) * sampling.batch_size
         self._feed = Feed(test, itertools.count(shown), sampling.queue_capacity)
         self.selector = Selector(
-            test.dataset, validator.predict, validator.settings, self.validations
+            test.dataset, validator.predict, validator.settings, self.validations, train
         )
 
     def __enter__(self) -> Self:
@@ -102,7 +104,7 @@ class Recorder:
         """Score the averaged weights and log the result. Returns False if it gave up."""
         step = position.step
         with self._learner.averages.applied():
-            scores = self.selector.validate(step, give_up)
+            scores = self.selector.validate(step, give_up, bool(position.ended))
         if scores is None:
             return False
         figures = {"AP50": scores.ap50, "AP": scores.ap}

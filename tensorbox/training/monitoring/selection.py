@@ -13,7 +13,11 @@ from tensorbox.console import count, say
 from tensorbox.data.subsets import stratified_order
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.metrics import Scores, score
-from tensorbox.evaluation.thresholds import PRIOR_THRESHOLD, counting_thresholds
+from tensorbox.evaluation.thresholds import (
+    PRIOR_THRESHOLD,
+    counting_thresholds,
+    prior_from_training,
+)
 from tensorbox.evaluation.uncertainty import Bootstrap, cautions, repetition
 from tensorbox.hypes.settings import ValidationSettings
 from tensorbox.runs.state import FinalScore, Validations
@@ -25,6 +29,7 @@ VALIDATIONS, LONGEST_UNVALIDATED = 4, 5000  # unless `logging.validate_iter` say
 SUBSET_IMAGES, FINAL_IMAGES = 24, 300
 
 _FEWEST_IMAGES = 4
+_TRAINING_IMAGES = 12  # that help to fit the thresholds, where the test set is under a subset
 _VALIDATIONS_SHARE, _FINAL_SHARE = 0.05, 0.2  # the most that they take of a time limit
 _CLEAR_LEAD = 0.2  # in AP on one image; on n, it is that over the root of n
 # Prediction's engine against training's graph: its time to start, and its time for an image.
@@ -38,11 +43,17 @@ class Selector:
     """
 
     def __init__(
-        self, test: Dataset, predict: Predict, settings: ValidationSettings, record: Validations
+        self,
+        test: Dataset,
+        predict: Predict,
+        settings: ValidationSettings,
+        record: Validations,
+        train: Dataset | None = None,
     ) -> None:
         self.record, self._test, self._predict, self._settings = record, test, predict, settings
         order, self._images_for_every_class = stratified_order(test)
         self._images = [test.annotations[index] for index in order]
+        self._train, self._prior = train, PRIOR_THRESHOLD
         self._latest: dict[Annotation, Annotation | None] = {}  # of the latest validation
         self._tracing_seconds = self._image_seconds = 0.0
 
@@ -61,7 +72,7 @@ class Selector:
         subset, whole = self._subset_size, min(len(self._images), FINAL_IMAGES)
         final = self._engine_seconds(whole) if whole > subset else 0
         most = _FINAL_SHARE * 60 * (self._settings.minutes or math.inf)
-        return subset * self._image_seconds + min(final, most)
+        return (subset + len(self._helpers)) * self._image_seconds + min(final, most)
 
     def measure_speed(self) -> None:
         """Time the network, before anything else has run it on test images."""
@@ -80,16 +91,20 @@ class Selector:
         record.best_step = record.best_ap = record.best_ap50 = None
         record.curve, record.stale_validations = [], 0
 
-    def validate(self, step: int, give_up: GiveUp) -> Scores | None:
+    def validate(self, step: int, give_up: GiveUp, is_last: bool = False) -> Scores | None:
         """Score the present weights on the subset and fit their thresholds. None if it gave up.
 
         Later weights are usually better, so they are the best unless earlier ones clearly lead.
         """
         record, size, start = self.record, self._subset_size, time.perf_counter()
-        self._latest = self._predictions(self._predict, size, give_up)
-        if len(self._latest) < size:
-            return None
+        self._latest = self._predictions(self._predict, self._images[:size], give_up)
         self._image_seconds = (time.perf_counter() - start) / size
+        helpers = self._helpers if is_last else []
+        trained = self._predictions(self._predict, helpers, give_up)
+        if len(self._latest) < size or len(trained) < len(helpers):
+            return None
+        if any(trained.values()):
+            self._prior = prior_from_training(*self._datasets(trained))
         if size != record.validation_images:  # earlier scores cannot be compared with these
             self.start_afresh()
             record.validation_images = size
@@ -97,7 +112,7 @@ class Selector:
                 whole = count(len(self._images), "test image")
                 say(f"Validation uses a fixed {size:,} of the {whole}, so its AP is a rough guide.")
         truth, found = self._datasets(self._latest)
-        record.threshold, record.thresholds = counting_thresholds(truth, found)
+        record.threshold, record.thresholds = counting_thresholds(truth, found, self._prior)
         scores = score(truth, found)
         earlier = [point for point in record.curve if point[0] < step]
         highest = max((ap for _, ap in earlier), default=0)
@@ -119,12 +134,14 @@ class Selector:
         predictions = self._latest if record.best_step == step else {}
         wanted = max(min(len(self._images), FINAL_IMAGES), subset)
         if len(predictions) < wanted and seconds_left() > self._engine_seconds(subset):
-            more = self._predictions(load_best(), wanted, lambda: seconds_left() <= 0)
+            more = self._predictions(
+                load_best(), self._images[:wanted], lambda: seconds_left() <= 0
+            )
             predictions = more if len(more) >= subset else predictions
         if not any(predictions.values()):
             return None
         truth, found = self._datasets(predictions)
-        threshold, thresholds = counting_thresholds(truth, found)
+        threshold, thresholds = counting_thresholds(truth, found, self._prior)
         bootstrap = Bootstrap.of(truth)
         scores = score(truth, found, 0.5, threshold, bootstrap, thresholds)
         record.final = FinalScore(
@@ -149,22 +166,38 @@ class Selector:
         if settings.images:
             return min(settings.images, whole)
         size = max(SUBSET_IMAGES, self._images_for_every_class)
-        if settings.minutes:  # without a time limit, nothing may depend on the clock
-            if not self._image_seconds:
-                self.measure_speed()
-            seconds = _VALIDATIONS_SHARE * 60 * settings.minutes / VALIDATIONS
-            size = min(size, max(int(seconds / max(self._image_seconds, 1e-6)), _FEWEST_IMAGES))
-        return kept if min(size, whole) < 2 * kept else min(size, whole)  # a resume keeps its own
+        size = int(min(size, whole, max(self._affordable_images / VALIDATIONS, _FEWEST_IMAGES)))
+        return kept if size < 2 * kept else size  # a resume keeps its own
+
+    @cached_property
+    def _helpers(self) -> list[Annotation]:
+        """The training images that make up for a small test set."""
+        if self._train is None or len(self._images) >= SUBSET_IMAGES:
+            return []
+        tested = {image.path for image in self._images}
+        order, _ = stratified_order(self._train)
+        images = [self._train.annotations[index] for index in order[:_TRAINING_IMAGES]]
+        most = int(min(self._affordable_images, len(images)))
+        return [image for image in images[:most] if image.path not in tested]
+
+    @cached_property
+    def _affordable_images(self) -> float:
+        """In the validations' share of the time limit. Without one, the clock has no say."""
+        if not self._settings.minutes:
+            return math.inf
+        if not self._image_seconds:
+            self.measure_speed()
+        return _VALIDATIONS_SHARE * 60 * self._settings.minutes / max(self._image_seconds, 1e-6)
 
     def _engine_seconds(self, images: int) -> float:
         return _ENGINE_START * self._tracing_seconds + _ENGINE_PACE * images * self._image_seconds
 
     def _predictions(
-        self, predict: Predict, images: int, give_up: GiveUp
+        self, predict: Predict, images: list[Annotation], give_up: GiveUp
     ) -> dict[Annotation, Annotation | None]:
-        """The boxes of each of the first `images` images, or None for one that is skipped."""
+        """The boxes of each image until it gives up, or None for one that is skipped."""
         predictions: dict[Annotation, Annotation | None] = {}
-        for image in self._images[:images]:
+        for image in images:
             if give_up():
                 break
             predictions[image] = None
@@ -174,7 +207,8 @@ class Selector:
 
     def _datasets(self, found: dict[Annotation, Annotation | None]) -> tuple[Dataset, Dataset]:
         """The truth and the predictions of the images that were predicted, in the set's order."""
-        images = tuple(image for image in self._test.annotations if found.get(image))
+        place = {image: index for index, image in enumerate(self._test.annotations)}
+        images = tuple(sorted(filter(found.get, found), key=lambda image: place.get(image, 0)))
         return (
             replace(self._test, annotations=images),
             replace(self._test, annotations=tuple(filter(None, map(found.get, images)))),

@@ -35,13 +35,13 @@ class Run:
     The engine of the final score takes 0.1 s an image.
     """
 
-    def __init__(self, monkeypatch, images, keys, record=None, pace=0.15, test=None):
+    def __init__(self, monkeypatch, images, keys, record=None, pace=0.15, test=None, train=None):
         self.seconds, self.pace, self.share = 0.0, pace, 0
         monkeypatch.setattr(selection, "time", SimpleNamespace(perf_counter=lambda: self.seconds))
         self.record = record or Validations()
         settings = load_hypes({"recipe": "tuned"}, keys).validation
         test = test or labelled([[0]] * images)
-        self.selector = selection.Selector(test, self.predict, settings, self.record)
+        self.selector = selection.Selector(test, self.predict, settings, self.record, train)
 
     def predict(self, image):
         self.seconds += self.pace
@@ -57,7 +57,7 @@ class Run:
             return self.predict
 
         for step, self.share in shares.items():
-            self.selector.validate(step, lambda: False)
+            self.selector.validate(step, lambda: False, step == max(shares))
         self.before_final = self.seconds
         return self.selector.finish(max(shares), load_best, seconds_left)
 
@@ -134,6 +134,22 @@ def test_a_best_score_does_not_outlive_its_test_set(monkeypatch):
     assert (second.record.best_step, second.record.best_ap) == (400, None)
     second.go({800: 0.5})
     assert second.record.best_step == 800
+
+
+@pytest.mark.parametrize(("images", "is_helped"), [(2, True), (24, False)])
+def test_training_images_make_up_for_a_small_test_set(monkeypatch, images, is_helped):
+    every = labelled([[0] * 10] * 40 + [[0]] * images)
+    train, test = (replace(every, annotations=every.annotations[s]) for s in np.s_[:40, 40:])
+
+    def predict(run, image):  # each object of a training image also gets a false box at 0.5
+        boxes = np.r_[image.boxes, image.boxes[: 10 * (len(image.boxes) > 1)] + 500]
+        scores = np.where(np.arange(len(boxes)) < len(image.boxes), 0.9, 0.5)
+        labels = np.zeros(len(boxes), int)
+        return replace(image, boxes=boxes, labels=labels, ignore=labels > 0, scores=scores)
+
+    monkeypatch.setattr(Run, "predict", predict)
+    threshold = Run(monkeypatch, images, STEPS, test=test, train=train).go({400: 1}).threshold
+    assert threshold > 0.45 if is_helped else threshold == pytest.approx(0.24, abs=0.02)
 
 
 def test_the_last_line_gives_the_bias_and_the_error_of_the_counts(monkeypatch):
