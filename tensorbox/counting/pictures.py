@@ -129,12 +129,12 @@ class Canvas:
 
     def with_heat(self, picture: np.ndarray, seconds: np.ndarray) -> np.ndarray:
         """A grey copy, coloured by the `seconds` [rows, columns] that were spent in each cell."""
-        heat = cv2.resize(cv2.GaussianBlur(seconds, (0, 0), 2), self.size)
+        heat = cv2.resize(cv2.GaussianBlur(seconds.astype(np.float32), (0, 0), 2), self.size)
         heat = np.sqrt(heat.clip(0) / max(heat.max(), 1e-9))  # so that paths show beside queues
         colours = cv2.applyColorMap((255 * heat).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-        cover = np.minimum(3 * heat, 0.85)[..., None]
-        grey = 0.7 * picture.mean(axis=-1, keepdims=True)
-        return np.ascontiguousarray(grey + cover * (colours - grey), np.uint8)
+        cover = np.minimum(3 * heat, 0.85)
+        grey = cv2.convertScaleAbs(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), alpha=0.7)
+        return cv2.blendLinear(colours, cv2.merge([grey] * 3), cover, 1 - cover)
 
     def _pixels(self, points: np.ndarray) -> np.ndarray:
         return np.rint(points * self.scale).clip(-1e6, 1e6).astype(np.int32)
