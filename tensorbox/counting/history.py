@@ -1,5 +1,7 @@
 """What the report plots: counts over time and a heat map, in a fixed amount of memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tensorbox.media.images import Size
@@ -14,14 +16,17 @@ class Timeline:
     def __init__(self, series: int) -> None:
         self.step = 1 / 32  # seconds
         self._highest = np.full((_BINS, series), np.nan)
+        self._latest: object = None
 
     def add(self, time: float, values: list[int]) -> None:
         while time >= _BINS * self.step:
             halved = np.fmax(self._highest[::2], self._highest[1::2])
             self._highest = np.concatenate([halved, np.full_like(halved, np.nan)])
             self.step *= 2
-        row = self._highest[int(time / self.step)]
-        np.fmax(row, values, out=row)
+        place = int(time / self.step)
+        if (latest := (self.step, place, values)) != self._latest:
+            np.fmax(self._highest[place], values, out=self._highest[place])
+            self._latest = latest
 
     def samples(self) -> tuple[np.ndarray, np.ndarray]:
         """The start [n] of each stretch that holds a frame, and its values [n, series]."""
@@ -30,25 +35,28 @@ class Timeline:
 
 
 class HeatMap:
-    """The seconds that objects have spent in each cell of a grid over the frame."""
+    """The seconds that objects have spent in each cell of a grid over the frame.
 
-    def __init__(self, size: Size) -> None:
-        self._cell = max(size) / _HEAT_CELLS
+    `points_of` gives the places [n, 2] of boxes [n, 4].
+    """
+
+    def __init__(self, size: Size, points_of: Callable[[np.ndarray], np.ndarray]) -> None:
+        self._cell, self._points_of = max(size) / _HEAT_CELLS, points_of
         self._seconds = np.zeros(np.ceil(np.divide(size, self._cell)).astype(int)[::-1])
         self._waiting: list[tuple[np.ndarray, float]] = []
 
-    def add(self, points: np.ndarray, seconds: float) -> None:
-        """Objects stood at `points` [n, 2] for so many seconds."""
-        self._waiting.append((points, seconds))
+    def add(self, boxes: np.ndarray, seconds: float) -> None:
+        """Objects stood in `boxes` [n, 4] for so many seconds."""
+        self._waiting.append((boxes, seconds))
         if len(self._waiting) >= 256:  # adding up many frames costs little more than one
             self.seconds()
 
     def seconds(self) -> np.ndarray:
         """[rows, columns]"""
         if self._waiting:
-            points, seconds = zip(*self._waiting, strict=True)
-            cells = np.concatenate(points)[:, ::-1] / self._cell
+            boxes, seconds = zip(*self._waiting, strict=True)
+            cells = self._points_of(np.concatenate(boxes))[:, ::-1] / self._cell
             cells = cells.clip(0, np.subtract(self._seconds.shape, 1)).astype(int)
-            np.add.at(self._seconds, tuple(cells.T), np.repeat(seconds, list(map(len, points))))
+            np.add.at(self._seconds, tuple(cells.T), np.repeat(seconds, list(map(len, boxes))))
             self._waiting.clear()
         return self._seconds

@@ -44,7 +44,8 @@ class Study:
         self.counter = Counter(regions, footage.classes, footage.size, settings.at_foot)
         duration = footage.recording.duration
         self.intervals = Intervals(regions, self.classes, self.clock, settings.every, duration)
-        self.heat, self.timeline = HeatMap(area), Timeline(1 + len(regions.zones))
+        self.heat = HeatMap(area, self.counter.points_of)
+        self.timeline = Timeline(1 + len(regions.zones))
         self.crossings: list[Crossing] = []
         self.crossed = self.frames = self.tracks = 0
         self.last = Tracks.empty(-1, 0.0)  # the last frame that was counted
@@ -79,7 +80,7 @@ class Study:
             for track in ids:
                 self.tracks, self._is_seen[track] = self.tracks + 1 - self._is_seen[track], 1
         if len(self.last.ids):  # they stood there until this frame
-            self.heat.add(self.counter.points_of(self.last.boxes), tracks.time - self.last.time)
+            self.heat.add(self.last.boxes, tracks.time - self.last.time)
         self.last, self.frames = tracks, self.frames + 1
         events = self._noted(self.counter.update(tracks))
         self.timeline.add(tracks.time, [len(ids), *(zone.occupancy for zone in self.counter.zones)])
