@@ -140,7 +140,15 @@ def _train(
         validator = Validator(learner.network, plan.validation(state), cache, precomputed.tokens)
         test = Samples(splits.test, sampling, "test", cache, Precomputer(precomputed.tokens))
         recorder = Recorder(
-            folder, summaries, learner, validator, test, sampling, hypes.logging, state
+            folder,
+            summaries,
+            learner,
+            validator,
+            test,
+            sampling,
+            hypes.logging,
+            state,
+            splits.train,
         )
     train = Samples(splits.train, sampling, "train", cache, precomputed)
     loop = Loop(learner, recorder, train, sampling, hypes.solver, hypes.logging, state, started)
