@@ -1,5 +1,6 @@
 """The drawn video, which may fail without harm to the counts."""
 
+import shutil
 from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
@@ -14,7 +15,6 @@ from tensorbox.counting.pictures import Canvas
 from tensorbox.counting.recording import Clip
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.video import Frame, Source, VideoWriter
-from tensorbox.system.outputs import has_room_for
 
 
 class Film:
@@ -58,7 +58,8 @@ class Film:
 
     def write(self, picture: np.ndarray, time: float) -> None:
         try:
-            if not has_room_for(self._path):
+            size = self._path.stat().st_size if self._path.exists() else 0
+            if size > shutil.disk_usage(self._path.parent).free:
                 raise TensorBoxError(
                     f"{self._path} ends here, to leave the disk's free space to the counts. "
                     "Make room, or pass --no_draw."

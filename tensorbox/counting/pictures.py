@@ -91,6 +91,10 @@ class Canvas:
         for line in regions.lines:
             ends, step = self._pixels(line.points), 0.7 * self._text * line.forward
             spots = ends[0] + _ALONG[:, None] * (ends[1] - ends[0])
+            others = [each for each in regions.lines if each is not line]
+            offsets = [(spots - self._pixels(each.points[0])) @ each.forward for each in others]
+            is_crowded = np.abs(np.reshape(offsets, (-1, len(spots)))) < 3 * self._text
+            spots = spots[np.argsort(is_crowded.any(axis=0), kind="stable")]
             word = _tag(line.directions[0], max(_SMALLEST_TEXT, round(0.8 * self._text)), _DARK)
             reach = np.abs(line.forward) @ word.shape[1::-1] / 2 + 3
             foot = spots[place(word, spots + 3 * step + reach * line.forward)]

@@ -73,11 +73,6 @@ def is_from_count(file: Path) -> bool:
     return file.name in COUNT_FILES and all((file.parent / name).is_file() for name in marks)
 
 
-def has_room_for(video: Path) -> bool:
-    """Whether a drawn video may grow. It leaves half of the disk's free space to the boxes."""
-    return not video.exists() or video.stat().st_size < shutil.disk_usage(video.parent).free
-
-
 def set_aside_live_results(out: Path, keep_boxes: bool = False) -> None:
     """Move what `count` or `predict` made of a live source to `earlier/`, as it cannot be redone.
 

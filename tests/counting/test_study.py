@@ -9,13 +9,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import av
+import cv2
 import numpy as np
 import pytest
 
 from tensorbox.cli import main
-from tensorbox.counting import job
+from tensorbox.counting import job, pictures
 from tensorbox.counting.intervals import seconds_observed
 from tensorbox.counting.recording import times_of
+from tensorbox.counting.regions import Regions
 from tensorbox.inference import Detector
 from tensorbox.media.video import VideoFile
 from tensorbox.system import outputs
@@ -277,6 +279,17 @@ def test_observed_seconds_agree_with_counting_them_one_by_one():
         assert seconds_observed(edges, stretches) == pytest.approx(
             np.histogram(seconds, edges + -0.5)[0]
         )
+
+
+def test_the_names_of_lines_that_cross_are_all_whole():
+    points = "300,100,660,440", "300,440,660,100", "480,100,480,440", "482,100,482,440"
+    regions = Regions.parse([f"arm {n}={each}" for n, each in enumerate(points)], [])
+    picture = np.zeros((540, 960, 3), np.uint8)
+    pictures.Canvas((960, 540)).draw_regions(picture, regions)
+    for line in regions.lines:
+        tag = pictures._tag(line.name, 16, pictures.LINE_COLOUR)
+        x, y = cv2.minMaxLoc(cv2.matchTemplate(picture, tag, cv2.TM_SQDIFF))[2]
+        assert np.array_equal(picture[y : y + tag.shape[0], x : x + tag.shape[1]], tag)
 
 
 def test_a_video_leaves_room_on_the_disk_for_the_counts(monkeypatch, capsys):
