@@ -280,8 +280,19 @@ class Sitting:
         self.check(self.other)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_random_edits_reloads_tabs_and_restarts(serve, photos, open_tab, write_boxes, seed):
+STEPS = {"draw": 4, "delete": 2, "confirm": 2, "reopen": 1, "undo": 3}  # and their weights
+STEPS |= {"reload": 2, "switch": 3, "stop_or_start": 2}
+
+
+@pytest.mark.parametrize(
+    ("seed", "steps"),
+    [
+        (0, "stop_or_start draw draw confirm switch draw stop_or_start"),
+        (1, "draw reload confirm delete delete"),  # imported, so Enter goes on rejecting
+        *((seed, "") for seed in range(4)),
+    ],
+)
+def test_any_edits_reloads_tabs_and_restarts(serve, photos, open_tab, write_boxes, seed, steps):
     for name in ("b.png", "c.png"):
         (photos / name).unlink()
     rng = random.Random(seed)
@@ -303,9 +314,7 @@ def test_random_edits_reloads_tabs_and_restarts(serve, photos, open_tab, write_b
 
     state = State("imported" if labels else "new", labels, suggested, bool(labels))
     sitting = Sitting(start, open_in_order_of_names, state, cells)
-    steps = {"draw": 4, "delete": 2, "confirm": 2, "reopen": 1, "undo": 3}
-    steps |= {"reload": 2, "switch": 3, "stop_or_start": 2}
-    for step in rng.choices(list(steps), list(steps.values()), k=30):
+    for step in steps.split() or rng.choices(list(STEPS), list(STEPS.values()), k=30):
         print(step, sitting.window.state)
         getattr(sitting, step)()
         sitting.check(sitting.window)
