@@ -192,7 +192,8 @@ class Job:
             warn(line)
         if not self.settings.regions.all:
             say(f"Draw lines and zones with --edit_regions, or read points off {self.out / GRID}")
-        if self.footage.model and not (self._has_read_all or self._first.is_live):
+        has_ended = self._has_read_all or any(clip.problem for clip in recording.clips)
+        if self.footage.model and not (has_ended or self._first.is_live):
             say("The same command goes on from here.")
         say(f"Report: {self.out / REPORT}")
 
