@@ -17,7 +17,7 @@ from tensorbox.media.images import Size
 _LEAST_SCORE = 0.001
 _ZOOMS = (1.75, 3.25, 6.25)  # at which 2, 4 and 8 tiles span an image, overlapping by a quarter
 _MOST_ENLARGEMENT = 3  # of a tile. Beyond it the model sees only blur
-_FEWEST_FAINT = 10
+_FEWEST_FAINT = 5
 _SAME_IN_TILES = 0.5  # the IoU above which two tiles' boxes are one object
 
 
