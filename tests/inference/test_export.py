@@ -428,6 +428,7 @@ def test_litert_has_every_operation_of_the_semantic_models_blocks():
 
 def test_the_metadata_names_no_file_of_the_training_machine():
     keys = ["slim_ckpt", "semantic_ckpt", "solver.weights", "data.train_idl", "data.test_idl"]
+    keys += ["data.raster", "data.plots"]
     paths = dict.fromkeys(keys, "/private/file") | {"data.more_train_idl": ["/private/more"]}
     assert "private" not in json.dumps(
         _without_paths(load_hypes("lstm_rezoom", paths).model_dump())

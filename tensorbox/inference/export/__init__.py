@@ -29,6 +29,7 @@ _DEFAULT_NAMES = {
     "litert": ("model", ".tflite"),
 }
 _RUNTIMES = {"onnx": "onnxruntime", "litert": "ai_edge_litert"}
+_OTHER_PATH_KEYS = ("weights", "raster", "plots", "stages")
 _SAVED_MODEL_PARTS = {
     "saved_model.pb",
     "fingerprint.pb",
@@ -136,7 +137,7 @@ def _without_paths(hypes: dict[str, Any]) -> dict[str, Any]:
     return {
         key: _without_paths(value) if key in ("data", "solver") else value
         for key, value in hypes.items()
-        if not key.endswith(("_dir", "_idl", "_ckpt")) and key not in ("weights", "stages")
+        if not key.endswith(("_dir", "_idl", "_ckpt")) and key not in _OTHER_PATH_KEYS
     }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -24,6 +24,8 @@ _CALIBRATION_IMAGES, _CHECKED_IMAGES = 32, 8
 _LEAST_COMPARED = 20  # a young model has no box above its threshold
 _LEAST_AGREEMENT = 0.8  # not all: stitching picks between near ties by the last digit
 
+_Split = Literal["train", "test"]
+
 
 class Samples(NamedTuple):
     """Typical images. Each is read when it is needed, as they can be large."""
@@ -37,11 +39,14 @@ def choose_samples(data: Data, given: Path | None, int8: bool) -> Samples:
 
     The check prefers the run's own images, on which the checkpoint is known to find something.
     """
-    source, own = given or data.train_idl, {}
-    for split, labels in ("train", data.train_idl), ("test", data.test_idl):
+
+    def own(labels: str, split: _Split) -> list[Path]:
         with suppress(TensorBoxError), muted():
-            own[split] = _image_paths(Path(labels), data.label_format, split) if labels else []
-    typical = _image_paths(given, data.label_format, "train") if given else own.get("train", [])
+            return _image_paths(Path(labels), data.label_format, split) if labels else []
+        return []
+
+    source, training = given or data.train_idl, own(data.train_idl, "train")
+    typical = _image_paths(given, data.label_format, "train") if given else training
     if given and not typical:
         raise TensorBoxError(f"{given} has no images. Name typical ones with --calibration.")
     if not int8:
@@ -50,7 +55,7 @@ def choose_samples(data: Data, given: Path | None, int8: bool) -> Samples:
     usable = list(islice(_readable(typical), _CALIBRATION_IMAGES + _CHECKED_IMAGES))
     calibration = usable[:_CALIBRATION_IMAGES]
     taken = {path.resolve() for path in calibration}
-    others = (p for p in own.get("test", []) + own.get("train", []) if p.resolve() not in taken)
+    others = (p for p in own(data.test_idl, "test") + training if p.resolve() not in taken)
     checked = list(islice(_readable(others), _CHECKED_IMAGES))
     if not checked:
         held = -(-len(usable) // 5)
@@ -64,7 +69,7 @@ def choose_samples(data: Data, given: Path | None, int8: bool) -> Samples:
     return Samples(calibration, checked)
 
 
-def _image_paths(source: Path, label_format: str, split: str) -> list[Path]:
+def _image_paths(source: Path, label_format: str, split: _Split) -> list[Path]:
     """That split of a data set, or else all the images in a folder, in a fixed random order."""
     problems: list[Problem] = []
     dataset = read_dataset(source, problems, label_format=label_format)

@@ -7,6 +7,7 @@ quantiser writes the same, but takes several times as long as the conversion bef
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,7 +28,7 @@ _LARGEST_WEIGHT = 63  # x86 processors without VNNI add two products in 16 bits
 def quantised(
     model: onnx.ModelProto,
     calibration: Iterable[np.ndarray],
-    known: KnownRanges | None = None,
+    known: KnownRanges = lambda _: (None, None),
     only: Iterable[np.ndarray] | None = None,
 ) -> onnx.ModelProto:
     """Turn `model` into its 8-bit form, and return it. `calibration` gives typical inputs.
@@ -47,9 +48,9 @@ def quantised(
     results = _integer_results(graph, convolutions)
     inputs = list(dict.fromkeys(node.input[0] for node in convolutions))
     ranges = _measured(model, sorted({*inputs, *map(graph.settled, results)}), calibration)
-    for node in convolutions if known else ():
+    for node in convolutions:
         ends = node.input[0], graph.settled(node.output[0])
-        learned = known(graph.array(node.input[1]).transpose(2, 3, 1, 0))  # type: ignore[misc]
+        learned = known(graph.array(node.input[1]).transpose(2, 3, 1, 0))
         for name, bounds in zip(ends, learned, strict=True):
             if bounds:  # what has passed a ReLU stays without levels below 0
                 ranges[name] = bounds[0] if ranges[name][0] < 0 else 0, bounds[1]
@@ -121,7 +122,7 @@ class _Graph:
             name = self._readers[name][0][1]
         return name
 
-    def add(self, kind: str, *inputs: str | np.ndarray, output: str = "", **attributes: int) -> str:
+    def add(self, kind: str, *inputs: str | np.ndarray, output: str = "", **attributes: Any) -> str:
         """Add a node and return its output's name. An input is such a name or an array."""
         names = [each if isinstance(each, str) else self._stored(each) for each in inputs]
         self.nodes.append(helper.make_node(kind, names, [output or self.name()], **attributes))
@@ -168,7 +169,7 @@ def _measured(
     """The least and the largest of each of the values `names`, over the calibration."""
     if not names:
         return {}
-    needed, nodes = set(names), []
+    needed, nodes = set(names), list[NodeProto]()
     for node in reversed(model.graph.node):
         if not needed.isdisjoint(node.output):
             needed.update(node.input)
