@@ -23,6 +23,8 @@ def number(value: Any, what: str, decimal_mark: str = "") -> float:
 
     `decimal_mark` is "." or "," where the file shows which it uses, and "?" where either fits.
     """
+    if type(value) is float and math.isfinite(value):  # as nearly all of a long JSON file's are
+        return value
     if value is None or (isinstance(value, str) and not value.strip()):
         raise BadValue(f"{what} is missing. Add it, or remove the box.")
     try:
@@ -91,7 +93,7 @@ def whole_number(value: Any, what: str, decimal_mark: str = "") -> int:
 
 def corners(values: Sequence[Any], names: Sequence[str], decimal_mark: str = "") -> Corners:
     """Four values as `x1, y1, x2, y2`. Messages call them by `names`."""
-    x1, y1, x2, y2 = (number(v, n, decimal_mark) for v, n in zip(values, names, strict=True))
+    x1, y1, x2, y2 = map(number, values, names, [decimal_mark] * 4)
     return x1, y1, x2, y2
 
 

@@ -38,7 +38,7 @@ def geo(module: str) -> Any:
     except ImportError:
         raise TensorBoxError(
             "Maps, slides and layers of shapes need more libraries. "
-            'Install them with: pip install "tensorbox[geo]"'
+            'In the clone, run: pip install ".[geo]"'
         ) from None
 
 

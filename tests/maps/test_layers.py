@@ -162,5 +162,5 @@ def test_overviews_are_no_pages_and_all_windows_share_one_contrast(tmp_path, cap
 def test_without_the_extra_the_message_is_the_command(field, geojson, monkeypatch):
     field(BOXES)
     monkeypatch.setitem(sys.modules, "shapely", None)
-    with pytest.raises(TensorBoxError, match=r"pip install .tensorbox\[geo\]"):
+    with pytest.raises(TensorBoxError, match=r"pip install ..\[geo\]"):
         read_dataset(geojson(corners(BOXES)))
