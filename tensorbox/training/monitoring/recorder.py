@@ -48,7 +48,7 @@ class Recorder:
         sampling: Sampling,
         logging: Logging,
         state: State,
-        train: Dataset | None = None,
+        train: Dataset,
     ) -> None:
         self.folder, self.validator = folder, validator
         self.validations = state.part(Validations)

@@ -48,7 +48,7 @@ class Selector:
         predict: Predict,
         settings: ValidationSettings,
         record: Validations,
-        train: Dataset | None = None,
+        train: Dataset,
     ) -> None:
         self.record, self._test, self._predict, self._settings = record, test, predict, settings
         order, self._images_for_every_class = stratified_order(test)
@@ -172,7 +172,7 @@ class Selector:
     @cached_property
     def _helpers(self) -> list[Annotation]:
         """The training images that make up for a small test set."""
-        if self._train is None or len(self._images) >= SUBSET_IMAGES:
+        if len(self._images) >= SUBSET_IMAGES:
             return []
         tested = {image.path for image in self._images}
         order, _ = stratified_order(self._train)

@@ -41,7 +41,7 @@ class Run:
         self.record = record or Validations()
         settings = load_hypes({"recipe": "tuned"}, keys).validation
         test = test or labelled([[0]] * images)
-        self.selector = selection.Selector(test, self.predict, settings, self.record, train)
+        self.selector = selection.Selector(test, self.predict, settings, self.record, train or test)
 
     def predict(self, image):
         self.seconds += self.pace
