@@ -61,10 +61,8 @@ def doubts(found: Sequence[Suggestion], boxes: Sequence[Box], size: Size) -> lis
             "moved": other / support[column],
         }
         kind = max(weights, key=weights.__getitem__)
-        row = (
-            None if kind == "extra" else (rivals if kind == "class" else nearby)[:, column].argmax()
-        )
-        instead = None if row is None else found[row]
+        better = (rivals if kind == "class" else nearby)[:, column]
+        instead = None if kind == "extra" else found[int(better.argmax())]
         result.append(Doubt(float(weights[kind]) * side(label), kind, label, instead))
     for row in np.flatnonzero(missing > _LEAST_WEIGHT):
         result.append(

@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
         for image, kind in chosen.items():
             hits[kind].append([image in first for first in firsts])
 
-    columns = [np.concatenate(list(hits.values())), *hits.values()]
+    columns = [np.concatenate(list(hits.values())), *map(np.array, hits.values())]
     print(f"| Order | All | {' | '.join(kind.capitalize() for kind in hits)} |")
     print("|---" * (len(columns) + 1) + "|")
     for order, name in enumerate(["The review's", "By differing boxes"]):
