@@ -116,12 +116,10 @@ class Counter:
         if not one.is_newcomer:
             happened += self._cross(one, before, place)
 
-        entered = False
         for zone, stay in zip(self.zones, one.stays, strict=True):
             for time, kind in zone.move(stay, before, place):
                 happened.append((time, zone.zone.name, kind))
-                entered = True
-        if entered and any(kind == "enter" for *_, kind in happened):
+        if happened and any(kind == "enter" for *_, kind in happened):
             for zone, stay in zip(self.zones, one.stays, strict=True):  # it is not in two bays
                 if stay.is_visiting and not stay.is_inside:
                     happened.append((zone.leave(stay), zone.zone.name, "leave"))
@@ -161,11 +159,12 @@ class Counter:
 
     def _beyond(self, end: Place, inner: Place, frames: int) -> Place | None:
         """A place out of view, if a track that runs from `inner` to `end` is heading for one."""
-        dx, dy, seconds = ((end[n] - inner[n]) / frames for n in (0, 1, 4))
+        dx, dy = (end.x - inner.x) / frames, (end.y - inner.y) / frames
+        seconds = (end.time - inner.time) / frames
         x, y = end.x + dx, end.y + dy
         centre = y - end.height / 2 * self._at_foot
-        across = _past_edge(x, dx, end.width, self._size[0]) if abs(dx) > abs(dy) / 2 else None
-        down = _past_edge(centre, dy, end.height, self._size[1]) if abs(dy) > abs(dx) / 2 else None
+        across = _past_edge(x, dx, end.width, self._size[0]) if abs(dx) > abs(dy) / 5 else None
+        down = _past_edge(centre, dy, end.height, self._size[1]) if abs(dy) > abs(dx) / 5 else None
         if across is None and down is None:
             return None
         return end._replace(x=across or x, y=down or y, time=end.time + seconds)

@@ -59,7 +59,8 @@ class LineCount:
         offset = place.x * self._across + place.y * self._down - self._zero
         if (offset > 0) != (passage.offset > 0):
             share = passage.offset / (passage.offset - offset)
-            x, y, passage.time = (before[n] + share * (place[n] - before[n]) for n in (0, 1, 4))
+            x, y = before.x + share * (place.x - before.x), before.y + share * (place.y - before.y)
+            passage.time = before.time + share * (place.time - before.time)
             passage.went_through = self.line.spans(x, y, self._size)
         passage.offset = offset
         if offset * passage.side > 0 or not self._is_clear(offset, place):

@@ -202,9 +202,10 @@ class Regions(NamedTuple):
                 which = f"{kind.flag[2:]} {entry.get('name') or place}"
                 raise TensorBoxError(f"{origin}, {which}: {problem}. Correct it.") from None
 
+        kinds: tuple[type[Region], ...] = Line, Zone
         lines, zones = (
             tuple(region(kind, *each) for each in enumerate(group, 1))
-            for kind, group in zip((Line, Zone), groups, strict=True)
+            for kind, group in zip(kinds, groups, strict=True)
         )
         return cls().joined(cls(lines, zones))
 

@@ -88,7 +88,8 @@ def connect(address: str) -> "av.container.InputContainer":
 def _open_camera(address: str) -> "av.container.InputContainer":
     import av
 
-    file, kind, options = f"/dev/video{address}" if address.isdigit() else address, "v4l2", {}
+    file, kind = f"/dev/video{address}" if address.isdigit() else address, "v4l2"
+    options: dict[str, str] = {}
     if sys.platform == "darwin":
         file, kind, options = address, "avfoundation", {"framerate": "30"}
     elif sys.platform == "win32":

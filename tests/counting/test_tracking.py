@@ -109,6 +109,16 @@ def test_a_live_source_has_its_ids_from_the_third_frame(step):
     assert all(each.boxes[0, 1] < 100 for each in found[2:])
 
 
+def test_a_standing_object_that_is_slowly_covered_and_uncovered_keeps_its_id():
+    def frames():
+        for time in np.arange(200) / 10:
+            visible = 100 * np.clip(abs(time - 10) * 2 - 7, 0, 1)  # none from 6.5 s to 13.5 s
+            boxes = np.array([[200, 200, 200 + visible, 260]])[: int(visible > 30)]
+            yield time, Detections(boxes, np.ones(len(boxes)), np.zeros(len(boxes), int), ("a",))
+
+    assert [len(rows) for rows in paths(frames()).values()] == [200]
+
+
 def test_each_class_has_its_own_threshold():
     frames = film(lambda t: [(100, 100, 0.4, 0), (300, 100, 0.4, 1)], 2, 10)
     assert [rows[0, 3] for rows in paths(frames, threshold=(0.5, 0.3)).values()] == [1]

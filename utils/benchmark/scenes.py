@@ -5,7 +5,7 @@ thousand moments a second, by rules that share no code with the counter.
 """
 
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -134,7 +134,7 @@ def across(start: float, y: float, speed: float, shape: tuple[float, float], **m
 
 
 def _through(
-    start: float, stops: list[tuple[float, float, float]], *rest: Any, **more: Any
+    start: float, stops: Sequence[tuple[float, float, float]], *rest: Any, **more: Any
 ) -> Thing:
     """In straight lines through `stops`, each an age, x and y."""
     ages, xs, ys = zip(*stops, strict=True)
@@ -274,10 +274,27 @@ def junction(random: Random) -> Scene:
     return Scene(things, rate, xs=(120, 520), ys=(80, 400))
 
 
+def stop_and_go(random: Random) -> Scene:
+    """A belt that jerks on by one place, and then rests."""
+    spacing, jerk = random.uniform(70, 110), random.uniform(0.3, 0.6)
+    stops = [(1.2 * n + rest, spacing * n - 60, 240) for n in range(14) for rest in (0, 1.2 - jerk)]
+    things = [_through(1.2 * n, stops, (50, 50)) for n in range(8)]
+    return Scene(things, _between(random, 10, 30), xs=(3.5 * spacing - 60,))
+
+
+def shots(random: Random) -> Scene:
+    """Small things fly from one spot to another within the view, at up to ten sizes a frame."""
+    rate, size = _between(random, 30, 120), _between(random, 8, 20)
+    seconds = max(500 / size / _between(random, 1, 10), 5) / rate
+    starts = np.cumsum(random.uniform(0.5, 3, 12)) * seconds
+    stops = [(0.0, 70.0, 300.0), (seconds, 570.0, random.uniform(100, 400))]
+    return Scene([_through(start, stops, (size, size)) for start in starts], rate, xs=(320,))
+
+
 def blur(random: Random) -> Scene:
     """A belt that is beyond any tracker, or nearly: its things move further than they are apart."""
     return belt(random, (0.7, 1.6))
 
 
-KINDS = road, chute, belt, plaza, riders, station, car_park, highway, junction
+KINDS = road, chute, belt, plaza, riders, station, car_park, highway, junction, stop_and_go, shots
 FLAWED = Flaws(jitter=0.04, missed=0.1, false=0.2, mistaken=0.1)

@@ -209,15 +209,12 @@ def show_speed(objects: int, seconds: int) -> None:
     """For things that circle at 25 frames a second, with one line and one zone."""
     random = np.random.default_rng(0)
     size = min(40, 150 / objects**0.5)
-    things = [
-        scenes.Thing(
-            0,
-            seconds,
-            lambda t, a=a, b=b: (a + 60 * np.sin(t + b), b + 60 * np.cos(t + b), 1),
-            (size, size),
-        )
-        for a, b in random.uniform(100, (540, 380), (objects, 2))
-    ]
+
+    def circle(x: float, y: float) -> scenes.Route:
+        return lambda t: (x + 60 * np.sin(t + y), y + 60 * np.cos(t + y), 1)
+
+    centres = random.uniform(100, (540, 380), (objects, 2))
+    things = [scenes.Thing(0, seconds, circle(x, y), (size, size)) for x, y in centres]
     scene = scenes.Scene(things, 25, xs=(320,), zones=[(200, 150, 440, 350)])
     start = process_time()
     scene.counted(scenes.Flaws(), random)

@@ -23,7 +23,8 @@ MISSED = -2.0  # added to the fit of a leap for each frame that it leaves out
 TURN = -2.0  # and for one that is a sharp turn
 SENIORITY = 2.0  # added for a long trail, so that a flicker beside it does not take its box
 BLINK = 0.3, 2  # any trail outlasts a gap of so many seconds, or so many frames
-MEMORY = 1.5  # seconds for which a long trail is awaited
+SURPRISE = 2.5  # standard deviations off, at which an object may have changed its course
+MEMORY = 2.0  # seconds for which a long trail is awaited
 STEADY = 5  # boxes that make a trail long, and its class known
 
 First = TypeVar("First", bound=Hashable)
@@ -60,7 +61,7 @@ class Linker:
     def update(self, now: Sighting, ahead: Sequence[Sighting] = ()) -> list[Trail]:
         """Take the next frame, and return the trails that it has a box for."""
         self._trails = [trail for trail in self._trails if self._is_awaited(trail, now.time)]
-        taken = self._follow(now)
+        taken = self._follow(now, ahead)
         if len(taken) < len(now.boxes):
             self._leap(now, ahead, taken)
             new = [Trail(now.time, b) for b in now.boxes if b.is_confident and b not in taken]
@@ -81,13 +82,15 @@ class Linker:
         is_recent = trail.misses <= BLINK[1] or time - trail.seen <= memory
         return is_recent and self._view.holds(trail.motion.x, trail.motion.y)
 
-    def _follow(self, now: Sighting) -> dict[Box, Trail]:
+    def _follow(self, now: Sighting, ahead: Sequence[Sighting]) -> dict[Box, Trail]:
         """The first two rounds."""
         confident: dict[tuple[Box, Trail], float] = {}
         weak: dict[tuple[Box, Trail], float] = {}
         for trail in self._trails:
             if trail.length > 1:
                 motion = trail.motion = trail.motion.at(now.time)
+                if not motion.is_in(self._view) and self._view.holds(trail.box.x, trail.box.y):
+                    continue  # it has left, and must not take the box of one that is coming in
                 # A fast object is never where it is expected as exactly as a slow one is.
                 step = 0 if trail.misses > 1 else motion.speed * (now.time - self._before.time)
                 for box in motion.candidates(now):
@@ -100,16 +103,25 @@ class Linker:
         if weak:
             busy = set(taken.values())
             taken |= best_pairs({pair: gain for pair, gain in weak.items() if pair[1] not in busy})
-        for box, trail in taken.items():
-            trail.motion.correct(box)
+        self._leaps.followed = {box: trail.motion for box, trail in taken.items()}
+        surprising = [box for box, trail in taken.items() if trail.motion.correct(box) > SURPRISE]
+        for box in surprising if ahead else ():
+            if not taken[box].misses:
+                self._try_swerve(taken[box], box, [now, *ahead])
         return taken
+
+    def _try_swerve(self, trail: Trail, box: Box, frames: list[Sighting]) -> None:
+        """Begin a trail's motion anew from its last step, if the frames ahead bear that out."""
+        start, time = Motion.start(trail.seen, trail.box), frames[0].time
+        swerved = start.towards(time, box).at(time)
+        swerved.correct(box)
+        if self._leaps.has_swerved(trail.motion, swerved, box, frames):
+            trail.motion = self._leaps.followed[box] = swerved
 
     def _leap(self, now: Sighting, ahead: Sequence[Sighting], taken: dict[Box, Trail]) -> None:
         """The third round, for trails of one box and those that were just lost in plain view."""
-        free, busy = (
-            Sighting(now.time, [b for b in now.boxes if b not in taken]),
-            set(taken.values()),
-        )
+        free = Sighting(now.time, [box for box in now.boxes if box not in taken])
+        busy = set(taken.values())
         frames, gains = [self._before, now, *ahead], {}
         guesses: dict[tuple[Box, Trail], Leap] = {}
         for trail in self._trails:
@@ -136,10 +148,14 @@ def best_pairs(gains: dict[tuple[First, Second], float]) -> dict[First, Second]:
     pairs = dict(gains.keys())
     if len(set(pairs.values())) == len(gains):  # no two compete
         return pairs
-    firsts, seconds = list(pairs), list(dict.fromkeys(second for _, second in gains))
+    wanted = Counter(each for pair in gains for each in enumerate(pair))
+    pairs = {a: b for a, b in gains if wanted[0, a] == wanted[1, b] == 1}
+    gains = {pair: gain for pair, gain in gains.items() if pair[0] not in pairs}
+    firsts = list(dict.fromkeys(first for first, _ in gains))
+    seconds = list(dict.fromkeys(second for _, second in gains))
     rows, columns = ({each: n for n, each in enumerate(side)} for side in (firsts, seconds))
     table = np.zeros((len(firsts), len(seconds)))
     for (first, second), gain in gains.items():
         table[rows[first], columns[second]] = gain
     chosen = zip(*linear_sum_assignment(table, maximize=True), strict=True)
-    return {firsts[row]: seconds[column] for row, column in chosen if table[row, column]}
+    return pairs | {firsts[row]: seconds[column] for row, column in chosen if table[row, column]}

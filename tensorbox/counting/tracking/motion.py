@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from math import exp, hypot, log, log1p, sqrt
 from typing import NamedTuple
 
-from tensorbox.counting.tracking.sightings import Box, Sighting
+from tensorbox.counting.tracking.sightings import Box, Sighting, View
 
 
 class Noise(NamedTuple):
@@ -22,11 +22,12 @@ class Noise(NamedTuple):
     start: float  # of the velocity of an object that was seen once
 
 
-PLACE = Noise(0.065, 0.12, 0.13, 0.12, 1.5)  # of the centre, in sizes
+PLACE = Noise(0.065, 0.12, 0.22, 0.16, 1.5)  # of the centre, in sizes
 SCALE = Noise(0.085, 0.05, 0.02, 0.02, 0.4)  # of the logarithm of the size
 STRAIGHT = 2.0  # sizes of one step, beyond which it adds no more turning
 ASPECT_ERROR = 0.25  # of the logarithm of width over height
 WIDTH_SHARE = 0.3  # in the size that growth is read from: a width changes more with the pose
+SAME_SHAPE = 0.15  # the most by which the logarithm of a side is off in a sound box
 OUTLIER = 2.0  # standard deviations beyond which a box pulls no harder (Huber's rule)
 TAIL = 4  # errors follow Student's t with these degrees of freedom: some boxes are far off
 
@@ -65,10 +66,19 @@ class Motion:
         scale = SCALE.error**2, 0.0, SCALE.start**2 + (0.1 * speed) ** 2
         return replace(self, vx=vx, vy=vy, place=place, scale=scale)
 
+    def towards(self, time: float, box: Box) -> "Motion":
+        """A `start` whose guess is the velocity that takes it to a box at a later time."""
+        dx, dy, _, _ = self.offset(box)
+        return self.going(dx / (time - self.time), dy / (time - self.time))
+
     @property
     def speed(self) -> float:
         """In sizes a second."""
         return hypot(self.vx, self.vy) / self.size
+
+    def is_in(self, view: View) -> bool:
+        """Whether any of the box is."""
+        return view.holds(self.x, self.y, self.width / 2, self.height / 2)
 
     def at(self, time: float) -> "Motion":
         """The belief at a later time."""
@@ -126,10 +136,15 @@ class Motion:
             reach += 2 * self.size
         return sighting.near(self.x, self.y, reach + max(self.width, self.height) / 4)
 
-    def correct(self, box: Box) -> None:
-        """Take in the box that the object was seen as, at this belief's time."""
+    def correct(self, box: Box) -> float:
+        """Take in the box that the object was seen as, at this belief's time.
+
+        Returns by how many standard deviations its place was off, or 0 if its shape was off too.
+        """
         dx, dy, wider, higher = self.offset(box)
-        gain, rate, self.place = _narrowed(self.place, PLACE, hypot(dx, dy) / self.size)
+        miss = hypot(dx, dy) / self.size
+        surprise = miss / sqrt(self.place[0] + PLACE.error**2)
+        gain, rate, self.place = _narrowed(self.place, PLACE, miss)
         self.x, self.y = self.x + gain * dx, self.y + gain * dy
         self.vx, self.vy = self.vx + rate * dx, self.vy + rate * dy
 
@@ -144,6 +159,7 @@ class Motion:
             height, self.y = box.height, self.y + cut * (box.height - self.height) / 2
         self.width, self.height, self.cut_x, self.cut_y = width, height, box.cut_x, box.cut_y
         self.size = box.size if box.cut_x or box.cut_y else sqrt(width * height)
+        return surprise if max(abs(wider), abs(higher)) < SAME_SHAPE else 0.0
 
     def turned_back(self) -> "Motion":
         """The same belief with time running the other way."""

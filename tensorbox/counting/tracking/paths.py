@@ -2,7 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
+from dataclasses import replace
 from math import hypot
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -10,12 +12,20 @@ from scipy.ndimage import median_filter
 from tensorbox.counting.tracking.motion import Motion
 from tensorbox.counting.tracking.sightings import Box, View
 
-SMOOTHING = 0.2, 0.5  # the kernel's standard deviation: seconds, but no more than so many sizes
+SMOOTHING = 0.3, 0.5  # the kernel's standard deviation: seconds, but no more than so many sizes
 HISTORY = 6.0  # seconds of boxes that are kept once their frames have been given out
 
-_END = 1.0, 4  # the seconds of a path, or else the boxes, that tell its velocity at one end
+_END = 1.5, 4  # the seconds of a path, or else the boxes, that tell its velocity at one end
 _MOST_SMOOTHED = 0.2  # of the box: what lies beyond a detector's error is real, like a sharp turn
 _STILL = 0.3  # sizes by which a standing object's box may stray
+
+
+class Ending(NamedTuple):
+    """How a path ends so far."""
+
+    motion: Motion  # at its last box
+    rest: Box  # its usual box in the last seconds, before anything began to cover it
+    stood: float  # seconds for which it has been there, if it still is
 
 
 class Path:
@@ -31,13 +41,13 @@ class Path:
         self.is_decided = False  # whether it has been joined to an earlier path, or never will be
         self.is_doubtful = False
         self.is_replaced = False  # whether something else has appeared where it ended
-        self._leaving: tuple[Motion, float] | None = None
+        self._ending: Ending | None = None
 
     def add(self, frame: int, time: float, box: Box) -> None:
         self.times.append(time)
         self.boxes.append(box)
         self.classes[box.label] += 1
-        self.last_frame, self._leaving = frame, None
+        self.last_frame, self._ending = frame, None
         if box.is_confident:
             self.confident += 1
             self.shadowed += box.is_shadowed
@@ -49,7 +59,7 @@ class Path:
         self.confident += earlier.confident
         self.shadowed += earlier.shadowed
         self.is_doubtful |= earlier.is_doubtful
-        self._leaving = None
+        self._ending = None
 
     def forget_before(self, time: float) -> None:
         old = max(bisect_left(self.times, time - HISTORY) - _END[1], 0)
@@ -65,23 +75,19 @@ class Path:
         times, boxes = [-time for time in self.times[:last]], self.boxes[:last]
         return _filtered(times[::-1], boxes[::-1]).turned_back()
 
-    def leaving(self) -> tuple[Motion, float]:
-        """The belief at its last box, and the seconds for which it had stood still by then."""
-        if not self._leaving:
-            first = min(
-                bisect_left(self.times, self.times[-1] - _END[0]), len(self.times) - _END[1]
-            )
-            motion = _filtered(self.times[max(first, 0) :], self.boxes[max(first, 0) :])
-            centres = np.array([(box.x, box.y) for box in self.boxes])
-            away = np.hypot(*(centres - np.median(centres[-5:], axis=0)).T)
-            moving = np.flatnonzero(median_filter(away, 3, mode="mirror") > _STILL * motion.size)
-            since = self.times[min(moving[-1] + 1, len(away) - 1) if len(moving) else 0]
-            self._leaving = motion, self.times[-1] - since
-        return self._leaving
-
-    def overlap(self, later: "Path") -> float:
-        """The IoU of where it ended and where another began, despite a stray box at either."""
-        return max(last.iou(first) for last in self.boxes[-2:] for first in later.boxes[:2])
+    def ending(self) -> Ending:
+        if not self._ending:
+            times, boxes = self.times, self.boxes
+            first = max(min(bisect_left(times, times[-1] - _END[0]), len(times) - _END[1]), 0)
+            shapes = np.array([(box.x, box.y, box.width, box.height) for box in boxes])
+            x, y, width, height = np.median(shapes[first:], axis=0).tolist()
+            rest = replace(boxes[-1], x=x, y=y, width=width, height=height)
+            # By how much each box sticks out of that one, which a partly covered box does not.
+            beyond = np.abs(shapes[:, :2] - (x, y)) + (shapes[:, 2:] - (width, height)) / 2
+            away = median_filter(beyond.max(axis=1), 3, mode="mirror") > _STILL * rest.size
+            since = times[min(np.flatnonzero(away).max(initial=-1) + 1, len(times) - 1)]
+            self._ending = Ending(_filtered(times[first:], boxes[first:]), rest, times[-1] - since)
+        return self._ending
 
     def travel(self) -> float:
         """How far its last box is from its first, in sizes."""
@@ -129,8 +135,7 @@ class Path:
 def _filtered(times: list[float], boxes: list[Box]) -> Motion:
     motion = Motion.start(times[0], boxes[0])
     if later := min(len(boxes) - 1, 3):
-        dx, dy, _, _ = motion.offset(boxes[later])
-        motion = motion.going(dx / (times[later] - times[0]), dy / (times[later] - times[0]))
+        motion = motion.towards(times[later], boxes[later])
     for time, box in zip(times[1:], boxes[1:], strict=True):
         motion = motion.at(time)
         motion.correct(box)

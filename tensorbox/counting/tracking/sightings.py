@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from tensorbox.inference.detections import Detections
 from tensorbox.media.images import Size
 
-OVERLAP = 0.4  # the IoU above which a box may be a mere echo of a better one of its class
+SHADOW = 0.25  # the IoU above which a box may be a mere echo of a better one of its class,
+OVERLAP = 0.4  # and above which a weak box is taken for one
 SAME_BOX = 0.85  # the IoU above which boxes of two classes are one object
 
 _EDGE = 1.5  # pixels: a side this near the frame's edge was cut off by it
@@ -38,6 +39,10 @@ class Box:
         height = max(self.height, self.width / 2) if self.cut_y else self.height
         return math.sqrt(width * height)
 
+    def holds(self, other: "Box") -> bool:
+        """Whether the centre of another box is inside it."""
+        return abs(other.x - self.x) < self.width / 2 and abs(other.y - self.y) < self.height / 2
+
     def iou(self, other: "Box") -> float:
         across = (self.width + other.width) / 2 - abs(self.x - other.x)
         down = (self.height + other.height) / 2 - abs(self.y - other.y)
@@ -51,10 +56,12 @@ class View:
     """The frame's extent. Where its size is unknown, it has only a left and a top edge."""
 
     def __init__(self, size: Size | None) -> None:
-        self.width, self.height = size or (math.inf, math.inf)
+        self.width: float = size[0] if size else math.inf
+        self.height: float = size[1] if size else math.inf
 
-    def holds(self, x: float, y: float) -> bool:
-        return 0 <= x <= self.width and 0 <= y <= self.height
+    def holds(self, x: float, y: float, across: float = 0.0, down: float = 0.0) -> bool:
+        """Whether a point is in view, or within these margins of it."""
+        return -across <= x <= self.width + across and -down <= y <= self.height + down
 
 
 class Sighting:
@@ -82,11 +89,12 @@ class Sighting:
         for place, box in enumerate(boxes, 1):
             while place < len(boxes) and (other := boxes[place]).x - box.x < box.width:
                 place += 1
-                if abs(other.y - box.y) < box.height and (iou := box.iou(other)) > OVERLAP:
+                if abs(other.y - box.y) < box.height and (iou := box.iou(other)) > SHADOW:
                     is_worse = (box.is_confident, box.score) < (other.is_confident, other.score)
                     worse = box if is_worse else other
                     worse.is_shadowed |= box.label == other.label
-                    if not worse.is_confident if box.label == other.label else iou > SAME_BOX:
+                    is_echo = not worse.is_confident and iou > OVERLAP
+                    if is_echo if box.label == other.label else iou > SAME_BOX:
                         doubles.add(worse)
         return cls(time, [box for box in boxes if box not in doubles])
 

@@ -10,7 +10,13 @@ from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.video.pictures import Developer, open_container, upright_shape, video_stream
 from tensorbox.media.video.sources import Frame, Source
-from tensorbox.media.video.times import FrameClock, stated_rate, stated_seconds, stated_start
+from tensorbox.media.video.times import (
+    FrameClock,
+    has_flag,
+    stated_rate,
+    stated_seconds,
+    stated_start,
+)
 
 if TYPE_CHECKING:
     import av
@@ -112,7 +118,7 @@ class VideoFile(Source):
         stated, rate = stated_seconds(container, stream) or 0, stated_rate(stream)
         # Some formats count their duration from time 0, and others from their first packet. That
         # of a transport stream is only a guess from its last timestamp.
-        is_guess = container.format.flags & av.format.Flags.ts_discont.value
+        is_guess = has_flag(stream, "ts_discont")
         missing = stated - max(latest, latest - earliest) if latest > -math.inf else 0
         ends_early = missing > max(_SLACK / rate, 0.1) and not is_guess
         if ends_early or damaged > 0.1 * decoded + 2:

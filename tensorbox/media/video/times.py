@@ -50,12 +50,17 @@ class FrameClock:
         return self._time
 
 
+def has_flag(stream: "av.VideoStream", name: str) -> bool:
+    """Whether FFmpeg says so of the stream's container format."""
+    from av.format import Flags
+
+    return Flags[name] in Flags(stream.container.format.flags)
+
+
 def stated_rate(stream: "av.VideoStream") -> float:
     """The mean frames a second that a stream states, or the usual figure if it states none."""
-    import av
-
     rates = [stream.average_rate, stream.guessed_rate]
-    if stream.container.format.flags & av.format.Flags.no_timestamps.value:  # bare H.264
+    if has_flag(stream, "no_timestamps"):  # bare H.264
         rates.insert(0, stream.codec_context.framerate)
     return next((float(rate) for rate in rates if rate and rate < _MILLISECOND_RATE), USUAL_RATE)
 
