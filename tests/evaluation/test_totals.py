@@ -49,6 +49,11 @@ def test_one_odd_photo_does_not_vouch_for_its_own_ratio():
     assert estimate_total(counted, true, others).low < 22 + others.sum()
 
 
+def test_an_unchecked_burst_of_boxes_may_be_false():
+    ones = np.ones(20)
+    assert estimate_total(ones, ones, np.r_[np.ones(29), 40]).low < 50
+
+
 def test_that_many_more_photos_halve_the_interval():
     random = np.random.default_rng(0)
     counted, true = made_up("pens", random)

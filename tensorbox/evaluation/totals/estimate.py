@@ -58,8 +58,10 @@ def estimate_total(counted: np.ndarray, true: np.ndarray, others: np.ndarray) ->
 
     # What a sample misses is more often a crowd than a void, so a wide interval leans upward.
     skew = margin / (rest + margin)
-    low, high = max(rest - margin * (1 - skew / 2), 0), rest + margin * (1 + skew)
-    return Total(known + rest, known + low, known + high)
+    # But counts beyond any in the sample are unconfirmed, and may be bursts of false alarms.
+    unconfirmed = slope * np.maximum(others - counted.max(), 0).sum()
+    low = max(rest - math.hypot(margin * (1 - skew / 2), unconfirmed), 0)
+    return Total(known + rest, known + low, known + rest + margin * (1 + skew))
 
 
 def _usual_variance(counted: np.ndarray) -> np.ndarray:
