@@ -64,7 +64,7 @@ def doubts(found: Sequence[Suggestion], boxes: Sequence[Box], size: Size) -> lis
         better = (rivals if kind == "class" else nearby)[:, column]
         instead = None if kind == "extra" else found[int(better.argmax())]
         result.append(Doubt(float(weights[kind]) * side(label), kind, label, instead))
-    for row in np.flatnonzero(missing > _LEAST_WEIGHT):
+    for row in np.flatnonzero(missing > _LEAST_WEIGHT).tolist():
         result.append(
             Doubt(float(missing[row]) * side(found[row].box), "missing", None, found[row])
         )
