@@ -45,7 +45,7 @@ def judged(
 def _in_motion(boxes: dict[int, np.ndarray], sure: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
     """The verdicts on one class in one scene, by place. There are none unless it is a video."""
     support = {
-        place: sum(_tracked(boxes[place], boxes[other][sure[other]]) for other in others)
+        place: np.sum([_tracked(boxes[place], boxes[n][sure[n]]) for n in others], axis=0)
         for place in boxes
         if (others := boxes.keys() & {place - 1, place + 1})
     }

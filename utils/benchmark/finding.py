@@ -82,8 +82,8 @@ def scores(truth: Dataset, found: list[Detections], detector: Detector) -> Row:
     def boxes(image: Annotation, names: tuple[str, ...]) -> list[Box]:
         columns = image.boxes.tolist(), image.labels, image.ignore
         return [
-            Box(*corners, truth.classes.index(names[label]), ignore)
-            for corners, label, ignore in zip(*columns, strict=True)
+            Box(x1, y1, x2, y2, truth.classes.index(names[label]), ignore)
+            for (x1, y1, x2, y2), label, ignore in zip(*columns, strict=True)
         ]
 
     counted = predictions([each.above(detector.thresholds) for each in found])
