@@ -71,8 +71,9 @@ class Counter:
         ):
             x1, y1, x2, y2 = box
             y = y2 if self._at_foot else (y1 + y2) / 2
-            shape = max(x2 - x1, 1e-3), max(y2 - y1, 1e-3)
-            place = Place((x1 + x2) / 2, y, *shape, time, self.classes[label])
+            place = Place(
+                (x1 + x2) / 2, y, x2 - x1 or 1e-3, y2 - y1 or 1e-3, time, self.classes[label]
+            )
             if happened := self._move(
                 self._objects.get(track) or self._appear(track, place), place
             ):

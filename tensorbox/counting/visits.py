@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from tensorbox.counting.crossings import MARGIN, Place
 from tensorbox.counting.regions import Zone
 from tensorbox.media.images import Size
 
 SETTLED = 0.05, 1.0  # this share of its box does for a margin, once it has lasted so many seconds
+_EDGE = 1.5  # pixels: a zone this near the frame's edge reaches it
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +34,9 @@ class ZoneCount:
 
     def __init__(self, zone: Zone, classes: Sequence[str], size: Size | None) -> None:
         self.zone, self._classes, self._size = zone, classes, size or (inf, inf)
-        self._bounds = *zone.points.min(axis=0).tolist(), *zone.points.max(axis=0).tolist()
+        low, high = zone.points.min(axis=0), zone.points.max(axis=0)
+        low, high = np.where(low > _EDGE, low, -inf), np.where(high + _EDGE < self._size, high, inf)
+        self._bounds = *low.tolist(), *high.tolist()
         self._visits: dict[Stay, tuple[float, str]] = {}  # when each began, and its class
         self._entries = Counter[str]()
         self._most, self._fullest = 0, 0.0
@@ -48,12 +53,14 @@ class ZoneCount:
     def move(self, stay: Stay, before: Place, place: Place) -> list[tuple[float, str]]:
         """The entries and exits that this step brings, with their times."""
         left, top, right, bottom = self._bounds
-        (old_x, old_y), (x, y) = self._in_view(before), self._in_view(place)
-        is_far = (
-            (x < left > old_x) or (x > right < old_x) or (y < top > old_y) or (y > bottom < old_y)
-        )
-        if is_far and not (stay.is_visiting or stay.is_lingering):
+        if not (stay.is_visiting or stay.is_lingering) and (
+            place.x < left > before.x
+            or place.x > right < before.x
+            or place.y < top > before.y
+            or place.y > bottom < before.y
+        ):
             return []
+        (old_x, old_y), (x, y) = self._in_view(before), self._in_view(place)
         is_inside = self.zone.contains(x, y)
         if is_inside and stay.is_inside and stay.is_visiting and _is_short(before, place):
             return []
@@ -118,9 +125,7 @@ class ZoneCount:
     def _in_view(self, place: Place) -> tuple[float, float]:
         """An object that is partly out of view is in a zone that reaches that edge of the frame."""
         width, height = self._size
-        if 1.5 < place.x < width - 1.5 and 1.5 < place.y < height - 1.5:
-            return place.x, place.y
-        return min(max(place.x, 1.5), width - 1.5), min(max(place.y, 1.5), height - 1.5)
+        return min(max(place.x, _EDGE), width - _EDGE), min(max(place.y, _EDGE), height - _EDGE)
 
     def _judge(self, stay: Stay, x: float, y: float, place: Place) -> list[tuple[float, str]]:
         """Whether an object at x, y has now entered or left."""

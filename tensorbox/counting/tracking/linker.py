@@ -42,8 +42,9 @@ class Trail:
         self.is_doubtful = False  # whether its second box might as well have been another
 
     def fit_of_class(self, label: int) -> float:
-        share = self.classes.get(label, 0) / self.length
-        return max(log(share), OTHER_CLASS) if share else OTHER_CLASS
+        if (times := self.classes.get(label, 0)) == self.length:
+            return 0.0
+        return max(log(times / self.length), OTHER_CLASS) if times else OTHER_CLASS
 
     def add(self, time: float, box: Box) -> None:
         self.box, self.seen, self.length, self.misses = box, time, self.length + 1, 0
@@ -60,7 +61,7 @@ class Linker:
 
     def update(self, now: Sighting, ahead: Sequence[Sighting] = ()) -> list[Trail]:
         """Take the next frame, and return the trails that it has a box for."""
-        self._trails = [trail for trail in self._trails if self._is_awaited(trail, now.time)]
+        self._trails = [t for t in self._trails if not t.misses or self._is_awaited(t, now.time)]
         taken = self._follow(now, ahead)
         if len(taken) < len(now.boxes):
             self._leap(now, ahead, taken)
@@ -76,8 +77,6 @@ class Linker:
         return [*taken.values(), *new]
 
     def _is_awaited(self, trail: Trail, time: float) -> bool:
-        if not trail.misses:
-            return True
         memory = MEMORY if trail.length >= STEADY else BLINK[0]
         is_recent = trail.misses <= BLINK[1] or time - trail.seen <= memory
         return is_recent and self._view.holds(trail.motion.x, trail.motion.y)
@@ -94,7 +93,7 @@ class Linker:
                 # A fast object is never where it is expected as exactly as a slow one is.
                 step = 0 if trail.misses > 1 else motion.speed * (now.time - self._before.time)
                 for box in motion.candidates(now):
-                    gain = motion.fit(box) + trail.fit_of_class(box.label) + log1p(4 * step**2)
+                    gain = motion.fit(box) + trail.fit_of_class(box.label) + log1p(4 * step * step)
                     gain -= WORST_FIT if box.is_confident else WORST_WEAK_FIT
                     if gain > 0:
                         gain += SENIORITY * (trail.length >= STEADY)

@@ -82,8 +82,10 @@ class Motion:
 
     def at(self, time: float) -> "Motion":
         """The belief at a later time."""
-        seconds, speed = time - self.time, self.speed
-        zoom = 1 / min(max(1 - self.growth * seconds, 0.5), 2)  # its distance changes steadily
+        seconds, speed = time - self.time, hypot(self.vx, self.vy) / self.size
+        nearness = 1 - self.growth * seconds  # its distance changes steadily
+        zoom = 1 / nearness if 0.5 < nearness < 2 else 2.0 if nearness < 1 else 0.5
+        turns = speed * speed * min(speed * seconds, STRAIGHT)
         return Motion(
             time,
             self.x + self.vx * seconds * zoom,
@@ -96,8 +98,8 @@ class Motion:
             self.vx * zoom * zoom,
             self.vy * zoom * zoom,
             self.growth * zoom,
-            _widened(self.place, PLACE, speed, seconds),
-            _widened(self.scale, SCALE, speed, seconds),
+            _widened(self.place, PLACE, turns, seconds),
+            _widened(self.scale, SCALE, turns, seconds),
         )
 
     def offset(self, box: "Box | Motion") -> tuple[float, float, float, float]:
@@ -117,21 +119,20 @@ class Motion:
 
     def fit(self, box: Box) -> float:
         dx, dy, wider, higher = self.offset(box)
-        variance = self.place[0] + PLACE.error**2
-        distance = (dx * dx + dy * dy) / (self.size**2 * variance)
-        return (
-            self.fit_of_shape(wider, higher) - _misfit(distance, 2) - log(variance / PLACE.error**2)
-        )
+        error = PLACE.error * PLACE.error
+        spread = 1 + self.place[0] / error
+        distance = (dx * dx + dy * dy) / (self.size * self.size * spread * error)
+        return self.fit_of_shape(wider, higher) - _misfit(distance, 2) - log(spread)
 
     def fit_of_shape(self, wider: float, higher: float) -> float:
-        variance = self.scale[0] + SCALE.error**2
-        larger = higher + WIDTH_SHARE * (wider - higher)
-        distance = larger**2 / variance + ((wider - higher) / ASPECT_ERROR) ** 2
-        return -_misfit(distance, 2) - log(variance / SCALE.error**2) / 2
+        error = SCALE.error * SCALE.error
+        spread = 1 + self.scale[0] / error
+        larger, flatter = higher + WIDTH_SHARE * (wider - higher), (wider - higher) / ASPECT_ERROR
+        return -_misfit(larger * larger / (spread * error) + flatter * flatter, 2) - log(spread) / 2
 
     def candidates(self, sighting: Sighting) -> list[Box]:
         """The boxes that are near enough to be worth a `fit`."""
-        reach = 6 * self.size * sqrt(self.place[0] + PLACE.error**2)
+        reach = 6 * self.size * sqrt(self.place[0] + PLACE.error * PLACE.error)
         if self.cut_x or self.cut_y:
             reach += 2 * self.size
         return sighting.near(self.x, self.y, reach + max(self.width, self.height) / 4)
@@ -143,7 +144,7 @@ class Motion:
         """
         dx, dy, wider, higher = self.offset(box)
         miss = hypot(dx, dy) / self.size
-        surprise = miss / sqrt(self.place[0] + PLACE.error**2)
+        surprise = miss / sqrt(self.place[0] + PLACE.error * PLACE.error)
         gain, rate, self.place = _narrowed(self.place, PLACE, miss)
         self.x, self.y = self.x + gain * dx, self.y + gain * dy
         self.vx, self.vy = self.vx + rate * dx, self.vy + rate * dy
@@ -159,7 +160,7 @@ class Motion:
             height, self.y = box.height, self.y + cut * (box.height - self.height) / 2
         self.width, self.height, self.cut_x, self.cut_y = width, height, box.cut_x, box.cut_y
         self.size = box.size if box.cut_x or box.cut_y else sqrt(width * height)
-        return surprise if max(abs(wider), abs(higher)) < SAME_SHAPE else 0.0
+        return surprise if abs(wider) < SAME_SHAPE > abs(higher) else 0.0
 
     def turned_back(self) -> "Motion":
         """The same belief with time running the other way."""
@@ -182,19 +183,21 @@ class Motion:
         return self.fit_of_shape(wider, higher) - _misfit(distance, 4) - log(spread)
 
 
-def _widened(spread: Spread, noise: Noise, speed: float, seconds: float) -> Spread:
+def _widened(spread: Spread, noise: Noise, turns: float, seconds: float) -> Spread:
     value, both, velocity = spread
-    push = noise.push**2 * seconds + (noise.turning * speed) ** 2 * min(speed * seconds, STRAIGHT)
+    _, wander, push, turning, _ = noise
+    push = push * push * seconds + turning * turning * turns
     drift = velocity * seconds
-    value += (2 * both + drift + push * seconds / 3 + noise.wander**2) * seconds
+    value += (2 * both + drift + push * seconds / 3 + wander * wander) * seconds
     return value, both + drift + push * seconds / 2, velocity + push
 
 
 def _narrowed(spread: Spread, noise: Noise, surprise: float) -> tuple[float, float, Spread]:
     """The gains for the value and for the velocity, and the spread after a measurement."""
     value, both, velocity = spread
-    total = value + noise.error**2
-    total = max(total, surprise * sqrt(total) / OUTLIER)
+    total = value + noise.error * noise.error
+    if surprise > OUTLIER * (deviation := sqrt(total)):
+        total = surprise * deviation / OUTLIER
     gain, rate = value / total, both / total
     return gain, rate, (value * (1 - gain), both * (1 - gain), velocity - rate * both)
 

@@ -3,10 +3,14 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import replace
-from math import hypot
+from functools import lru_cache
+from itertools import chain
+from math import hypot, log2
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.ndimage import median_filter
 
 from tensorbox.counting.tracking.motion import Motion
@@ -16,7 +20,10 @@ SMOOTHING = 0.3, 0.5  # the kernel's standard deviation: seconds, but no more th
 HISTORY = 6.0  # seconds of boxes that are kept once their frames have been given out
 
 _END = 1.5, 4  # the seconds of a path, or else the boxes, that tell its velocity at one end
-_MOST_SMOOTHED = 0.2  # of the box: what lies beyond a detector's error is real, like a sharp turn
+# A fifth of the box: what lies beyond a detector's error is real, such as a sharp turn.
+_MOST_SMOOTHED = 0.2 * np.tile(np.eye(2), 2)
+_VALUES = attrgetter("x", "y", "width", "height", "score")
+_TO_CORNERS = block_diag(np.kron([[1, 1], [-0.5, 0.5]], np.eye(2)), 1)
 _STILL = 0.3  # sizes by which a standing object's box may stray
 
 
@@ -104,32 +111,38 @@ class Path:
         dx, dy = 1.2 * (last.x - first.x) / steps, 1.2 * (last.y - first.y) / steps
         return not (view.holds(first.x - dx, first.y - dy) or view.holds(last.x + dx, last.y + dy))
 
-    def smoothed(self, times: np.ndarray, wanted: slice) -> np.ndarray:
+    def smoothed(self, times: list[float], wanted: range) -> np.ndarray:
         """Its corners and score [n, 5] in the `wanted` ones of some frames within its life.
 
         Gaps are filled, and each box comes from a straight line through the frames around it.
         """
         first = max(bisect_right(self.times, times[0]) - 1, 0)
         near = slice(first, bisect_left(self.times, times[-1]) + 1)
-        known, seen = np.array(self.times[near]), self.boxes[near]
-        rows = np.array([(box.x, box.y, box.width, box.height, box.score) for box in seen])
-        values = np.column_stack([np.interp(times, known, column) for column in rows.T])
+        known, seen = self.times[near], self.boxes[near]
+        values = np.fromiter(chain.from_iterable(map(_VALUES, seen)), float).reshape(-1, 5)
+        if known != times:
+            values = np.column_stack([np.interp(times, known, column) for column in values.T])
 
         travel = hypot(seen[-1].x - seen[0].x, seen[-1].y - seen[0].y) / seen[len(seen) // 2].size
-        seconds = max(known[-1] - known[0], 1e-6)
-        deviation = min(SMOOTHING[0], SMOOTHING[1] * seconds / max(travel, 1e-6))
-        offsets = (times - times[wanted, None]) / deviation
-        kernel = np.exp(-0.5 * offsets**2)
-        slanted = kernel * offsets
-        s0, s1, s2 = (each.sum(1, keepdims=True) for each in (kernel, slanted, slanted * offsets))
-        s2 += 1e-9  # the line through a single box is level
-        fitted = (s2 * kernel - s1 * slanted) @ values[:, :4] / (s0 * s2 - s1**2)
+        haste = travel / max(known[-1] - known[0], 1e-6) * SMOOTHING[0] / SMOOTHING[1]
+        deviation = SMOOTHING[0] / 2 ** round(log2(max(haste, 1)))  # few values, for the cache
+        fitted = _weights(tuple(times), wanted, deviation) @ values[:, :4]
 
-        shapes = values[wanted, :4]
-        limit = _MOST_SMOOTHED * shapes[:, [2, 3, 2, 3]]
-        shapes = shapes + np.minimum(np.maximum(fitted - shapes, -limit), limit)
-        centres, halves = shapes[:, :2], shapes[:, 2:] / 2
-        return np.concatenate([centres - halves, centres + halves, values[wanted, 4:]], axis=1)
+        values = values[wanted.start : wanted.stop]
+        limit = values[:, 2:4] @ _MOST_SMOOTHED
+        values[:, :4] += np.minimum(np.maximum(fitted - values[:, :4], -limit), limit)
+        return values @ _TO_CORNERS
+
+
+@lru_cache(8)
+def _weights(times: tuple[float, ...], wanted: range, deviation: float) -> np.ndarray:
+    """What each of t frames adds to a local linear fit at each of n wanted ones: [n, t]."""
+    offsets = (np.array(times) - np.array(times[wanted.start : wanted.stop])[:, None]) / deviation
+    kernel = np.exp(-0.5 * offsets**2)
+    slanted = kernel * offsets
+    s0, s1, s2 = (each.sum(1, keepdims=True) for each in (kernel, slanted, slanted * offsets))
+    s2 += 1e-9  # the line through a single box is level
+    return (s2 * kernel - s1 * slanted) / (s0 * s2 - s1**2)
 
 
 def _filtered(times: list[float], boxes: list[Box]) -> Motion:

@@ -65,7 +65,7 @@ class Refiner:
         """Take a frame, and return the earlier frames that are now finished, if any."""
         for trail in trails:
             path = self._open.get(trail)
-            if not path or self._is_broken(path, trail):
+            if not path or (path.last_frame < self._frames - 1 and self._is_broken(path, trail)):
                 path = self._open[trail] = Path(self._frames)
                 self._paths.append(path)
             path.add(self._frames, time, trail.box)
@@ -97,8 +97,8 @@ class Refiner:
         missed = self._frames - path.last_frame - 1
         if missed > BLINK[1]:
             return trail.seen - path.times[-1] > BLINK[0] or trail.motion.speed < STANDING
-        may_be_replaced = missed and trail.motion.speed < STANDING and len(trail.classes) > 1
-        return bool(may_be_replaced) and (missed > 1 or trail.box.label != path.label)
+        may_be_replaced = trail.motion.speed < STANDING and len(trail.classes) > 1
+        return may_be_replaced and (missed > 1 or trail.box.label != path.label)
 
     def _join(self, until: float) -> None:
         new = [path for path in self._paths if not path.is_decided]
@@ -135,7 +135,7 @@ class Refiner:
             finished += self._finished(self._given, stop)
             self._given = stop
         ended = {path for path in self._paths if path.times[-1] < until}
-        self.strays += sum(path.confident for path in ended if not path.id)
+        self.strays += sum(path.confident - path.shadowed for path in ended if not path.id)
         self._drop(ended)
         for path in self._paths:
             path.forget_before(until)
@@ -168,9 +168,8 @@ class Refiner:
             begin, end = max(first, start), min(last, stop)
             rows = slice(begin - start, end - start)
             is_present[rows, column] = True
-            values[rows, column] = path.smoothed(
-                np.array(times[first:last]), slice(begin - first, end - first)
-            )
+            wanted = range(begin - first, end - first)
+            values[rows, column] = path.smoothed(times[first:last], wanted)
 
         columns, values = np.nonzero(is_present)[1], values[is_present]
         ids, labels = np.array([(p.id, p.label) for p in paths], int).reshape(-1, 2)[columns].T
