@@ -79,6 +79,8 @@ def stage_hypes(hypes: Hypes, where: str = "hypes") -> list[Hypes]:
             raise TensorBoxError(
                 f"{place}: '{fixed}' is the same for the whole run. Set it outside the stages."
             )
+        if "data.train_idl" in stage:  # it replaces all of the run's labels
+            stage.setdefault("data.more_train_idl", [])
         stages.append(_validated(_layered(shared, stage), place, {}))
     return stages
 

@@ -60,6 +60,7 @@ STORED_DEFAULTS: dict[str, Any] = {
     "semantic_grid": [23, 23],
     "data.min_score": 0,
     "data.repeats": 1,
+    "data.skip_unlabelled_images": False,
     "jitter.light": 0,
     "jitter.rough": 0,
     "stitch.across_classes": False,
@@ -67,6 +68,14 @@ STORED_DEFAULTS: dict[str, Any] = {
     "solver.confidence_loss": "quality_focal",
     "solver.frozen_int8": False,
     "solver.least_steps": 0,
+}
+# Before format 3, these were the defaults. Nobody chose them, so new data need not keep them.
+_FORMER_DEFAULTS: dict[str, Any] = {
+    "data.skip_unlabelled_images": False,
+    "jitter.mirror": True,
+    "jitter.light": 0,
+    "jitter.rough": 0,
+    "stitch.overlap": 1,
 }
 _RETIRED = ("grid_width", "grid_height", "optimise_for")  # the other keys say all that these did
 # The original only tested these for truth, so its files may hold 0, 1 or null.
@@ -83,11 +92,24 @@ def migrated(written: Mapping[str, Any], is_classic: bool, where: str) -> dict[s
         values = _from_the_original(values, where)
     if is_stored:
         values = STORED_DEFAULTS | values
-        if values.get("derived") is None:  # format 1 did not record which keys the user gave
-            derivable = derived_keys() if values.get("derive_settings") else set()
-            values["derived"] = sorted({*derivable, "data.classes"})
+        values["derived"] = _left_to_training(values)
     retired = _RETIRED if is_classic or is_stored else ()
     return {key: value for key, value in values.items() if key not in retired}
+
+
+def _left_to_training(stored: Mapping[str, Any]) -> list[str]:
+    """The keys of a run that its user did not give."""
+    keys, version = stored.get("derived"), stored["format_version"]
+    if not stored.get("derive_settings"):
+        return ["data.classes"] if keys is None else keys
+    if keys is None:  # format 1 did not record them
+        keys = [
+            *derived_keys() - _FORMER_DEFAULTS.keys(),
+            "data.classes",
+            "logging.validate_images",
+        ]
+    former = _FORMER_DEFAULTS if version in (1, 2) else {}
+    return sorted({*keys, *(key for key, value in former.items() if stored.get(key) == value)})
 
 
 def _from_the_original(values: dict[str, Any], where: str) -> dict[str, Any]:

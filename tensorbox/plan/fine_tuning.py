@@ -65,9 +65,8 @@ def _classes_that_fit(values: Mapping[str, Any], overrides: Mapping[str, Any]) -
     if not rename and not classes:
         return {}
     with muted():  # the labels are read again, with their warnings, for training
-        keys = {
-            key.removeprefix("data."): overrides[key] for key in _LABEL_KEYS if key in overrides
-        }
+        given_keys = {**values, **overrides}
+        keys = {key.removeprefix("data."): given_keys[key] for key in _LABEL_KEYS}
         labels = read_training_labels(Data().model_copy(update=keys))
     rename = {name: new for name, new in rename.items() if name in labels.classes}
     given = overrides.get("data.rename")

@@ -30,7 +30,8 @@ def confusions(survey: Survey) -> dict[tuple[int, int], float]:
     similarity = np.maximum(plain @ plain.T, plain @ mirrored.T)
     np.fill_diagonal(similarity, -1)
 
-    examples = {label: np.flatnonzero(labels == label) for label in np.unique(labels).tolist()}
+    comparable = np.flatnonzero(np.bincount(labels) > 1).tolist()
+    examples = {label: np.flatnonzero(labels == label) for label in comparable}
 
     def mistaken(own: np.ndarray, other: np.ndarray) -> float:
         equal = min(len(own), len(other))  # or the commoner class would win by its numbers

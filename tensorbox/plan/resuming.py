@@ -32,7 +32,7 @@ def resumed_stages(run: Path, overrides: dict[str, Any]) -> Stages:
     # New labels stand in for those that have gone, or else for the current stage's.
     labels = [read_run_hypes(folder).data.train_idl for folder in folders[first:]]
     replaced = next((path for path in labels if not Path(path).exists()), labels[0])
-    data_keys = ("data.train_idl", "data.test_idl")
+    data_keys = ("data.train_idl", "data.more_train_idl", "data.test_idl")
     others = {key: value for key, value in overrides.items() if key not in data_keys}
     stages = [
         _resumed_hypes(folder, overrides if path == replaced else others)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorbox.console import say
 from tensorbox.hypes import Hypes, updated
-from tensorbox.hypes.keys import has_length
+from tensorbox.hypes.keys import flattened, has_length
 from tensorbox.hypes.lengths import Length, StageLengths
 from tensorbox.hypes.loading import stage_hypes
 from tensorbox.plan.inputs import Inputs, read_inputs
@@ -44,10 +44,13 @@ def stages_of(hypes: Hypes, is_exact: bool) -> Stages:
         for stage, given in zip(stages, hypes.stages, strict=True)
     ]
     solver = hypes.solver
-    common = {
-        "solver.keep_step": False,
+    shares = {
         "solver.least_steps": solver.least_steps // len(stages),
         "solver.least_minutes": solver.least_minutes / len(stages),
     }
-    lengths = StageLengths(total=Length.of(solver), own=own, is_exact=is_exact)
-    return Stages([updated(stage, common) for stage in stages], lengths)
+    common = {"solver.keep_step": False, "derived": list(shares), **shares}
+    stages = [
+        updated(stage, common | {k: v for k, v in flattened(given).items() if k in shares})
+        for stage, given in zip(stages, hypes.stages, strict=True)
+    ]
+    return Stages(stages, StageLengths(total=Length.of(solver), own=own, is_exact=is_exact))

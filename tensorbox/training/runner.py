@@ -186,7 +186,7 @@ def _say_result(loop: Loop, recorder: Recorder, splits: Splits) -> None:
     if end.step < (needed := loop.solver.least_steps):
         whole = command_line("tensorbox", "train", "--resume", run, "--max_iter", needed)
         say(f"That is short of the {needed:,} steps that this network needs. For the rest: {whole}")
-    minutes, steps = loop.solver.max_minutes, max(2 * end.step, 1000)
+    minutes, steps = loop.solver.max_minutes, max(2 * end.step, needed, 1000)
     longer = ["--max_minutes", f"{2 * minutes:g}"] if minutes else ["--max_iter", str(steps)]
     extend = command_line("tensorbox", "train", "--resume", run, *longer)
     for line in closing_lines(recorder.validations, splits, end.samples - end.first_sample, extend):

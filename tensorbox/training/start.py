@@ -7,6 +7,8 @@ import numpy as np
 from tensorbox.annotations.dataset import UNNAMED
 from tensorbox.console import count, say
 from tensorbox.errors import DownloadError, TensorBoxError
+from tensorbox.hypes.groups import NetworkSettings
+from tensorbox.model.encoders import Encoder
 from tensorbox.model.layers import name_of
 from tensorbox.runs.checkpoints import HYPES_FILE, Checkpoint, candidates
 from tensorbox.runs.folder import set_aside
@@ -14,6 +16,7 @@ from tensorbox.runs.hypes_file import class_names, read_run_hypes
 from tensorbox.runs.restore import assign_all
 from tensorbox.runs.state import State
 from tensorbox.runs.tensors import Contents, read_first_whole
+from tensorbox.system.runtime import tf
 from tensorbox.training.step import Learner
 
 
@@ -55,20 +58,37 @@ def _load_weights(learner: Learner, classes: list[str]) -> int:
     settings = learner.settings
     if settings.solver.weights:
         return _transfer(read_first_whole(candidates(settings.solver.weights)), learner, classes)
-    learner.network.backbone.load_pretrained(settings.model.layers.slim_ckpt)
-    if learner.network.semantic_model:
-        learner.network.semantic_model.load_pretrained(
-            settings.model.layers.semantic_ckpt, "semantic_ckpt"
-        )
+    for encoder in learner.network.encoders:
+        _load_published(encoder, settings.model.layers)
     return 0
+
+
+def _load_published(encoder: Encoder, layers: NetworkSettings) -> None:
+    key = "semantic_ckpt" if encoder.is_per_image else "slim_ckpt"
+    encoder.load_pretrained(getattr(layers, key), key)
 
 
 def _transfer(contents: Contents, learner: Learner, classes: list[str]) -> int:
     """Load what fits, say what does not, and return the step to go on from."""
     network, prefix = learner.network, contents.checkpoint.prefix
     old_classes, backbone = _classes_of(contents, classes), network.backbone.architecture.name
-    variables = network.named_variables()
-    anew, shared_classes = [], set()
+    variables, anew, shared_classes = network.named_variables(), [], set()
+
+    def fits(variable: tf.Variable) -> bool:
+        value = contents.best_value(name_of(variable))
+        return value is not None and value.shape == variable.shape
+
+    if not any(map(fits, network.backbone.variables)):
+        first = network.backbone.variables[0]
+        raise TensorBoxError(
+            f"{prefix}: does not fit the hypes: it has no {name_of(first)} of shape "
+            f"{first.shape.as_list()}, nor any other part of {backbone}. "
+            "Leave out --hypes to use the run's own."
+        )
+    for encoder in network.encoders:
+        if not all(map(fits, encoder.variables)):  # frozen layers must not stay random
+            _load_published(encoder, learner.settings.model.layers)
+
     for name, variable in variables.items():
         value = contents.best_value(name)
         if value is not None and name in network.class_outputs and old_classes != classes:
@@ -79,18 +99,10 @@ def _transfer(contents: Contents, learner: Learner, classes: list[str]) -> int:
         else:
             anew.append(name)
 
-    if all(name in anew for name in variables if name.startswith(f"{backbone}/")):
-        raise TensorBoxError(
-            f"{prefix}: does not fit the hypes: it has no {anew[0]} of shape "
-            f"{variables[anew[0]].shape.as_list()}, nor any other part of {backbone}. "
-            "Leave out --hypes to use the run's own."
-        )
     say(f"Weights: {len(variables) - len(anew)} of {len(variables)} variables from {prefix}.")
-    if (model := network.semantic_model) and name_of(model.variables[0]) in anew:
-        model.load_pretrained(learner.settings.model.layers.semantic_ckpt, "semantic_ckpt")
-        anew = [name for name in anew if not name.startswith(f"{model.architecture.name}/")]
-    if anew:
-        layers = sorted({name.rpartition("/")[0] if name.count("/") > 1 else name for name in anew})
+    published = {name_of(each) for encoder in network.encoders for each in encoder.variables}
+    if own := [name for name in anew if name not in published]:
+        layers = sorted({name.rpartition("/")[0] if name.count("/") > 1 else name for name in own})
         say(f"  Starting anew: {', '.join(layers)}.")
     if old_classes != classes:
         kept = ", ".join(name for name in classes if name in shared_classes) or "none"

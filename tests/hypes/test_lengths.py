@@ -84,3 +84,9 @@ def test_stages_of_a_run_with_no_length_share_its_least_steps_and_minutes():
     assert ends([{}, {}]) == [(None, None, None)] * 2
     solvers = [each.solver for each in requested([{}, {}], {"solver.least_steps": 900}).hypes]
     assert [(each.least_steps, each.least_minutes) for each in solvers] == [(450, 2.5)] * 2
+
+
+def test_a_stage_with_its_own_labels_leaves_out_all_of_the_runs():
+    labels = {"data.train_idl": "a", "data.more_train_idl": ["b"]}
+    first, second = requested([{"data.train_idl": "general"}, {}], labels).hypes
+    assert (first.data.more_train_idl, second.data.more_train_idl) == ([], ["b"])

@@ -53,7 +53,11 @@ def test_a_stored_run_keeps_its_meaning_and_loses_the_retired_keys():
     hypes = load_hypes(old | {"format_version": 1})
     assert (hypes.semantic_model, hypes.jitter.light, hypes.solver.least_steps) == (None, 0, 0)
     assert {"image_scale", "data.classes"} < set(hypes.derived)
-    assert load_hypes(old | {"format_version": 2, "derived": []}).derived == []
+    for version in (1, 2):  # only a user would have turned the mirror off
+        stored = old | {"format_version": version, "derived": [] if version == 2 else None}
+        assert "jitter.mirror" in load_hypes(stored | {"jitter.mirror": True}).derived
+        assert "jitter.mirror" not in load_hypes(stored | {"jitter.mirror": False}).derived
+    assert hypes.data.skip_unlabelled_images is False
     with pytest.raises(TensorBoxError, match="unknown key 'optimise_for'"):
         load_hypes(old)
 

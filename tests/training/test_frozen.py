@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tensorbox
-from tensorbox.model.encoders import ARCHITECTURES
+from tensorbox.model.encoders import ARCHITECTURES, Encoder
+from tensorbox.model.layers import name_of
 
 KEYS = {
     "semantic_model": "dinov2_small",
@@ -32,6 +33,21 @@ def test_a_resumed_run_computes_them_again_and_ends_bit_for_bit_the_same(run, ti
     assert after.state.step == 20
     for name, value in before.tensors.items():
         np.testing.assert_array_equal(after.tensors[name], value, name)
+
+
+@pytest.mark.slow
+def test_layers_that_the_starting_weights_lack_come_from_the_published_ones(
+    finished_run, plain, tmp_path
+):
+    keys = {"slim_ckpt": None, "semantic_model": None, "slim_top_lname": "layer1.0"}
+    deeper = plain.train(tmp_path, keys, weights=finished_run, max_iter=1)
+    architecture = ARCHITECTURES["resnet18"]
+    published = Encoder(architecture, "layer1.0", architecture.pixels, True, 0)
+    published.load_pretrained(None)
+    stem, block = (published.layers[name].variables[-1] for name in ("stem", "layer1.0"))
+    stored = plain.contents(deeper).tensors
+    np.testing.assert_array_equal(stored[name_of(block)], block)
+    assert not np.allclose(stored[name_of(stem)], stem)
 
 
 @pytest.mark.slow
