@@ -64,8 +64,8 @@ def _covered(
         known = _among(known)
         if not known.all():
             message = (
-                f"{1 - known.mean():.0%} of {image.path.name} lies far from every label, and is "
-                "not taken for background. To say which ground is labelled, give --plots."
+                f"{known.mean():.1%} of {image.path.name} lies among the labels. The rest is not "
+                "taken for background. To say which ground is labelled, give --plots."
             )
             problems.append(Problem("partly labelled raster", image.origin, message, False))
     else:
