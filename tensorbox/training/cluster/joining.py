@@ -33,20 +33,19 @@ def joined(
             with _with_workers(task, solver) as cluster:
                 yield cluster
         else:
-            devices = _devices(replicas, all_gpus="," in str(solver.gpu))
+            devices = _devices(replicas, every="," in str(solver.gpu))
             yield Cluster(tf.distribute.MirroredStrategy(devices) if devices[1:] else None)
 
 
-def _devices(replicas: int, all_gpus: bool) -> list[tf.config.LogicalDevice]:
+def _devices(replicas: int, every: bool) -> list[tf.config.LogicalDevice]:
     """A GPU for each replica, or else equal parts of the CPU. One process needs no open port."""
-    if gpus := tf.config.get_visible_devices("GPU"):
-        if replicas > len(gpus):
-            warn(f"--workers is {replicas}, but TensorFlow finds only {count(len(gpus), 'GPU')}.")
-        return tf.config.list_logical_devices("GPU")[: None if all_gpus else replicas]
-    if replicas > 1:
+    gpus = tf.config.get_visible_devices("GPU")
+    if replicas > len(gpus) > 0:
+        warn(f"--workers is {replicas}, but TensorFlow finds only {count(len(gpus), 'GPU')}.")
+    elif replicas > 1 and not gpus:
         parts = [tf.config.LogicalDeviceConfiguration()] * replicas
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
-    return tf.config.list_logical_devices("CPU")[:replicas]
+    return tf.config.list_logical_devices("GPU" if gpus else "CPU")[: None if every else replicas]
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from tensorbox.training.cluster.launch import Task, find_task
 from tensorbox.training.cluster.ports import bypass_proxy, confine, listen
 from tensorbox.training.cluster.slurm import expand_hosts
 from tensorbox.training.cluster.strategy import Cluster
+from tensorbox.training.cluster.watchdog import meet
 
 # Plain descent, so that a wrong normaliser cannot hide behind Adam's scaling.
 SAME = {"solver.opt": "SGD", "solver.learning_rate": 0.05, "solver.replica_rate_power": 0}
@@ -299,14 +300,10 @@ def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(
         np.testing.assert_allclose(tensor, expected[name], atol=2e-5, err_msg=name)
 
 
-@pytest.mark.slow
-def test_a_worker_that_never_arrives(tiny, tmp_path):
-    environment = os.environ | {"TF_CONFIG": tf_config({"worker": loopback(2)}, "worker")}
-    words = ["--hypes", tiny.hypes, "--logdir", tmp_path, "--set", "solver.wait_seconds=2"]
-    process = tiny.start(*words, env=environment)
-    assert "did not arrive within 2 s" in process.communicate(timeout=120)[0]
-    assert process.returncode == 1
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_worker_that_never_arrives(index):
+    with pytest.raises(TensorBoxError, match=rf"worker {1 - index} .* did not arrive within 0.2 s"):
+        meet(Task(tuple(loopback(2)), index), patience=0.2)
 
 
 @pytest.mark.slow
