@@ -119,6 +119,16 @@ def test_a_standing_object_that_is_slowly_covered_and_uncovered_keeps_its_id():
     assert [len(rows) for rows in paths(frames()).values()] == [200]
 
 
+def test_one_that_slowly_leaves_the_view_is_not_awaited_there():
+    def frames():
+        for time in np.arange(200) / 10:
+            right = 50 * abs(time - 10) - 150  # the view is empty from 7 s to 13 s
+            boxes = np.array([[max(right - 100, 0), 200, right, 260]])[: int(right > 4)]
+            yield time, Detections(boxes, np.ones(len(boxes)), np.zeros(len(boxes), int), ("a",))
+
+    assert len(paths(frames(), size=(640, 480))) == 2
+
+
 def test_each_class_has_its_own_threshold():
     frames = film(lambda t: [(100, 100, 0.4, 0), (300, 100, 0.4, 1)], 2, 10)
     assert [rows[0, 3] for rows in paths(frames, threshold=(0.5, 0.3)).values()] == [1]

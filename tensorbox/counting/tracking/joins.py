@@ -48,7 +48,7 @@ def join(paths: list[Path], until: float, view: View) -> set[Path]:
             del pairs[head]
         if head in pairs:
             head.continue_from(pairs[head])
-        elif head.confident > 2:
+        if head.confident > 2:
             for tail in tails:
                 if tail.last_frame < head.first_frame and _overlap(tail, head) > SAME_PLACE:
                     tail.is_replaced = True

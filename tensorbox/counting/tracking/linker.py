@@ -85,6 +85,7 @@ class Linker:
         """The first two rounds."""
         confident: dict[tuple[Box, Trail], float] = {}
         weak: dict[tuple[Box, Trail], float] = {}
+        new = [trail.box for trail in self._trails if trail.length == 1 and not trail.misses]
         for trail in self._trails:
             if trail.length > 1:
                 motion = trail.motion = trail.motion.at(now.time)
@@ -93,6 +94,8 @@ class Linker:
                 # A fast object is never where it is expected as exactly as a slow one is.
                 step = 0 if trail.misses > 1 else motion.speed * (now.time - self._before.time)
                 for box in motion.candidates(now):
+                    if trail.misses > BLINK[1] and any(box.iou(each) > 0.5 for each in new):
+                        continue  # it is rather a newcomer's second box
                     gain = motion.fit(box) + trail.fit_of_class(box.label) + log1p(4 * step * step)
                     gain -= WORST_FIT if box.is_confident else WORST_WEAK_FIT
                     if gain > 0:

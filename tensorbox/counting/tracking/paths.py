@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from dataclasses import replace
+from dataclasses import astuple
 from functools import lru_cache
 from itertools import chain
 from math import hypot, log2
@@ -86,15 +86,24 @@ class Path:
         if not self._ending:
             times, boxes = self.times, self.boxes
             first = max(min(bisect_left(times, times[-1] - _END[0]), len(times) - _END[1]), 0)
-            shapes = np.array([(box.x, box.y, box.width, box.height) for box in boxes])
-            x, y, width, height = np.median(shapes[first:], axis=0).tolist()
-            rest = replace(boxes[-1], x=x, y=y, width=width, height=height)
-            # By how much each box sticks out of that one, which a partly covered box does not.
-            beyond = np.abs(shapes[:, :2] - (x, y)) + (shapes[:, 2:] - (width, height)) / 2
-            away = median_filter(beyond.max(axis=1), 3, mode="mirror") > _STILL * rest.size
-            since = times[min(np.flatnonzero(away).max(initial=-1) + 1, len(times) - 1)]
-            self._ending = Ending(_filtered(times[first:], boxes[first:]), rest, times[-1] - since)
+            self._ending = Ending(_filtered(times[first:], boxes[first:]), *self._rest(first))
         return self._ending
+
+    def _rest(self, first: int) -> tuple[Box, float]:
+        """Its usual box from the `first` on, and the seconds for which it had that box."""
+        last, shapes = self.boxes[-1], np.array([_VALUES(box)[:4] for box in self.boxes])
+        usual = np.median(shapes[first:], axis=0)
+        rest = Box(*usual.tolist(), *astuple(last)[4:])
+        moved, grown = np.abs(shapes[:, :2] - usual[:2]), (shapes[:, 2:] - usual[2:]) / 2
+        is_there = (moved + np.abs(grown)).max(axis=1) < _STILL * rest.size
+        # A box that is partly covered lies within the usual one, but so does one that is leaving.
+        sticks_out = (
+            median_filter((moved + grown).max(axis=1), 3, mode="mirror") > _STILL * rest.size
+        )
+        since = np.flatnonzero(sticks_out).max(initial=-1) + 1
+        times = np.array(self.times)[since:][is_there[since:]]
+        is_leaving = (last.cut_x or last.cut_y) and not is_there[-1]
+        return rest, 0.0 if is_leaving or not len(times) else float(times[-1] - times[0])
 
     def travel(self) -> float:
         """How far its last box is from its first, in sizes."""
