@@ -27,7 +27,7 @@ class View(NamedTuple):
 def steady(jitter: Jitter) -> Jitter:
     """Return `jitter` with all variation off, except the place of a crop in a larger image."""
     unvaried = {"scale": [1, 1], "aspect": 1, "shift": None if jitter.shift is None else 0}
-    unvaried |= dict.fromkeys(("mirror", "flip", "colour", "light", "rough"), False)
+    unvaried |= dict.fromkeys(("own_scale", "mirror", "flip", "colour", "light", "rough"), False)
     return jitter.model_copy(update=unvaried)
 
 
@@ -65,7 +65,10 @@ def _zoom(view: View, jitter: Jitter, random: np.random.Generator) -> np.ndarray
     if len(widths):
         least = max(least, min(1, most, jitter.min_box_px / widths.min()))
     stretch = jitter.aspect ** random.uniform(-0.5, 0.5)
-    return random.uniform(least, most) * np.array([stretch, 1 / stretch])  # x, y
+    zoom = random.uniform(least, most)
+    if jitter.own_scale and random.random() < jitter.own_scale:
+        zoom = float(np.clip(zoom**0.25, least, most))
+    return zoom * np.array([stretch, 1 / stretch])  # x, y
 
 
 def _corner(

@@ -28,6 +28,7 @@ CLASSIC_DEFAULTS: dict[str, Any] = {
     "jitter.shift": 16,
     "jitter.on_object": 0,
     "jitter.colour": 0,
+    "jitter.own_scale": 0,
     "jitter.light": 0,
     "jitter.rough": 0,
     "stitch.tau": 0.25,
@@ -61,6 +62,7 @@ STORED_DEFAULTS: dict[str, Any] = {
     "data.min_score": 0,
     "data.repeats": 1,
     "data.skip_unlabelled_images": False,
+    "jitter.own_scale": 0,
     "jitter.light": 0,
     "jitter.rough": 0,
     "stitch.across_classes": False,
@@ -73,6 +75,7 @@ STORED_DEFAULTS: dict[str, Any] = {
 _FORMER_DEFAULTS: dict[str, Any] = {
     "data.skip_unlabelled_images": False,
     "jitter.mirror": True,
+    "jitter.own_scale": 0,
     "jitter.light": 0,
     "jitter.rough": 0,
     "stitch.overlap": 1,

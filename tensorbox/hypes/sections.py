@@ -84,6 +84,8 @@ class Jitter(Section):
 
     scale: Annotated[Pair, Derived, _JITTERED] = [0.5, 1.5]
     """Smallest and largest zoom."""
+    own_scale: Annotated[Share, _JITTERED] = 0.5
+    """Share of crops that get only a quarter of their zoom, and so teach exact boxes."""
     min_box_px: Annotated[NonNegativeFloat, _JITTERED] = 0
     """An image is not shrunk so far that a box gets narrower than this."""
     aspect: Annotated[float, Field(ge=1), _JITTERED] = 1.1
