@@ -8,31 +8,32 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from tensorbox.feed.jitter import View
+from tensorbox.hypes.sizing import FRAME
 
 Arrays = dict[str, np.ndarray]
 
-TOKENS, FRAME = "tokens", "frame"  # the other features are named after the backbone's end points
-TOKEN_CHANNELS = 768
-TOKEN_STEP = 0.25  # tokens are kept as signed bytes, in units of this
-
 
 class TokenCache:
-    """The semantic model's tokens for whole images, each computed when it is first asked for.
+    """An encoder's `end_point` for whole images, each computed when it is first asked for.
 
-    The key is a digest of the image's pixels. Beyond `limit_mb`, the image that
-    was used longest ago is forgotten. Nothing is written to disk. Any thread may ask.
+    The key is a digest of the image's pixels. Beyond `limit_mb`, the image that was used longest
+    ago is forgotten. Nothing is written to disk. Any thread may ask.
     """
 
     def __init__(
-        self, model: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...], limit_mb: int
+        self,
+        end_point: str,
+        encode: Callable[[np.ndarray], np.ndarray],
+        shape: tuple[int, ...],
+        limit_mb: int,
     ) -> None:
-        self.shape, self._model = shape, model
+        self.end_point, self.shape, self._encode = end_point, shape, encode
         self._capacity = max(1, limit_mb * 2**20 // int(np.prod(shape)))
         self._tokens: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
     def __call__(self, image: np.ndarray) -> np.ndarray:
-        """Tokens [rows, columns, channels] of `image`, as int8 multiples of `TOKEN_STEP`."""
+        """The map [rows, columns, channels] of `image`, in signed bytes."""
         key = len(image), hashlib.sha256(np.ascontiguousarray(image).data).digest()
         return self.named(key, lambda: image)
 
@@ -42,7 +43,7 @@ class TokenCache:
             if key in self._tokens:
                 self._tokens.move_to_end(key)
                 return self._tokens[key]
-        tokens = np.clip(np.rint(self._model(read()) / TOKEN_STEP), -127, 127).astype(np.int8)
+        tokens = self._encode(read())
         with self._lock:
             self._tokens[key] = tokens
             if len(self._tokens) > self._capacity:
@@ -67,13 +68,11 @@ class Precomputer:
     ) -> Arrays:
         """The same from a crop's pixels, its image's tokens, and where that image lies in it."""
         features = self.maps(crop) if self.maps else {}
-        if tokens is not None:
-            features |= {TOKENS: tokens, FRAME: np.asarray(frame, "f4")}
+        if self.tokens and tokens is not None:
+            features |= {self.tokens.end_point: tokens, FRAME: np.asarray(frame, "f4")}
         return features
 
     def blank(self, crop: np.ndarray) -> Arrays:
         """Arrays of the shapes and types that a crop like this one gets."""
-        features = self.maps(crop) if self.maps else {}
-        if self.tokens:
-            features |= {TOKENS: np.zeros(self.tokens.shape, np.int8), FRAME: np.zeros(4, "f4")}
-        return features
+        tokens = np.zeros(self.tokens.shape, np.int8) if self.tokens else None
+        return self.features(crop, tokens, np.zeros(4))

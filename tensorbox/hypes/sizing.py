@@ -8,6 +8,7 @@ from PIL import Image
 from tensorbox.hypes.groups import InputSettings
 from tensorbox.media.images import Size, strips
 
+FRAME = "frame"  # the feature that says where the corners of the whole image lie in a crop of it
 PYRAMID_STEP = 4  # each level of the pyramid is this many times smaller than the one before
 _HAND_OVER_PX = 128  # a level leaves longer boxes to the next
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from tensorbox.hypes.settings import ModelSettings
+from tensorbox.hypes.sizing import FRAME
 from tensorbox.model import classic, tuned
-from tensorbox.model.encoders.chain import FRAME, Encoder
+from tensorbox.model.encoders.chain import Encoder
 from tensorbox.model.geometry import corners, whole_frame
 from tensorbox.model.layers import Conv, Mode, name_of
 from tensorbox.model.parts import Candidates, Outputs

@@ -10,6 +10,7 @@ from tensorbox.feed.samples import Samples
 from tensorbox.hypes.settings import StepSettings
 from tensorbox.media.images import Size
 from tensorbox.model.encoders import Encoder
+from tensorbox.model.encoders.chain import KEPT_STEP
 from tensorbox.model.encoders.eight_bits import in_8_bits
 from tensorbox.model.layers import Mode
 from tensorbox.model.network import Network
@@ -30,7 +31,7 @@ def precomputer(
     int8, freeze_through = settings.solver.frozen_int8, settings.freeze_through
     if (model := network.semantic_model) and (size := model.input_size):
         shape = size[1] // model.top.stride, size[0] // model.top.stride, model.top.channels
-        tokens = TokenCache(_on_any_image(model, size, int8), shape, cache_mb)
+        tokens = TokenCache(model.top.name, _on_any_image(model, size, int8), shape, cache_mb)
     # Quantisation-aware training has to see every layer, to learn its range.
     if (
         int8
@@ -78,7 +79,8 @@ def _on_any_image(model: Encoder, size: Size, int8: bool) -> Callable[[np.ndarra
 
     def tokens(image: np.ndarray) -> np.ndarray:
         stretched = cv2.resize(np.float32(image), size, interpolation=cv2.INTER_LINEAR)
-        return np.asarray(run(stretched[None])[model.top.name])[0]
+        exact = np.asarray(run(stretched[None])[model.top.name])[0]
+        return np.clip(np.rint(exact / KEPT_STEP), -127, 127).astype(np.int8)
 
     return tokens
 

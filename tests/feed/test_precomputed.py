@@ -17,12 +17,12 @@ def test_the_cache_is_keyed_on_pixels_and_forgets_the_longest_unused():
 
     def model(image):
         seen.append(int(image.max()))
-        return np.full(shape, image.max() * 10.1)
+        return np.full(shape, image.max() * 10, np.int8)
 
-    cache = TokenCache(model, shape, limit_mb=1)
+    cache = TokenCache("tokens", model, shape, limit_mb=1)
     found = [cache(np.full((4, 4, 3), n, np.uint8))[0, 0, 0] for n in (1, 2, 1, 4, 1, 2)]
     assert seen == [1, 2, 4, 2]
-    assert found == [40, 81, 40, 127, 40, 81]  # in quarters, and clipped
+    assert found == [10, 20, 10, 40, 10, 20]
 
 
 @given(st.integers(0, 1000))

@@ -138,7 +138,9 @@ def test_any_number_of_producers_makes_the_same_samples_in_the_same_order(
     dataset, producers, copies
 ):
     many = replace(dataset, annotations=tuple(map(replace, dataset.annotations * copies)))
-    tokens = TokenCache(lambda image: image[:2, :2] + 3.0, (2, 2, 3), limit_mb=1)
+    tokens = TokenCache(
+        "tokens", lambda image: np.int8(image[:2, :2] // 3 + 3), (2, 2, 3), limit_mb=1
+    )
     features = Precomputer(tokens, lambda crop: {"map": crop[::8, ::8]})
     samples = Samples(many, load_hypes("lstm", KEYS).sampling, "train", precomputer=features)
     numbers = range(7, 400, 3)

@@ -14,7 +14,6 @@ from tensorbox.model.pretrained import CheckedReader, WeightSource, locate
 from tensorbox.system.runtime import tf
 
 KEPT_STEP = 0.25  # maps that are kept for each image are signed bytes, in units of this
-FRAME = "frame"  # beside such maps: the corners [batch, 4] of the whole image, in a crop of it
 
 Layer = Callable[[tf.Tensor, Mode], tf.Tensor]
 

@@ -1,7 +1,8 @@
 """A feature pyramid that merges the backbone's maps into one map for each grid."""
 
 from tensorbox.hypes.groups import NetworkSettings
-from tensorbox.model.encoders.chain import FRAME, Stage
+from tensorbox.hypes.sizing import FRAME
+from tensorbox.model.encoders.chain import Stage
 from tensorbox.model.geometry import resampled
 from tensorbox.model.layers import Conv, LayerNorm, Mode, Scope, dimensions
 from tensorbox.model.parts import Features, as_cells

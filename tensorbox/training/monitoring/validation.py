@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorbox.annotations import Annotation
-from tensorbox.feed.precomputed import FRAME, TOKENS, TokenCache
+from tensorbox.feed.precomputed import TokenCache
 from tensorbox.feed.queues import Batch
 from tensorbox.feed.samples import ViewCache
 from tensorbox.hypes.settings import ValidationSettings
+from tensorbox.hypes.sizing import FRAME
 from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.pipeline import Pipeline
 from tensorbox.inference.stitching import stitch
@@ -46,7 +47,7 @@ class Validator:
         images = tf.TensorSpec([None, None, None, 3])
         known = {}
         if tokens:
-            known[TOKENS] = tf.TensorSpec([None, *tokens.shape], tf.int8)
+            known[tokens.end_point] = tf.TensorSpec([None, *tokens.shape], tf.int8)
             known[FRAME] = tf.TensorSpec([None, 4])
         self._forward = tf.function(self._outputs, [images, known], autograph=False)
         how = Preprocessing.of(settings.sizing)
@@ -87,10 +88,10 @@ class Validator:
         return outputs, self._network.placed(outputs)
 
     def _candidates(self, images: np.ndarray) -> Candidates:
-        tokens = self._tokens(images[0])[None] if self._tokens else None
+        kept = {self._tokens.end_point: self._tokens(images[0])[None]} if self._tokens else {}
 
         def look(level: tf.Tensor) -> Candidates:
-            known = {} if tokens is None else {TOKENS: tokens, FRAME: whole_frame(level)}
+            known = kept and kept | {FRAME: whole_frame(level)}
             return self._forward(level, known)[1]
 
         floats = tf.constant(images.astype(np.float32))
