@@ -37,3 +37,8 @@ def test_objects_that_are_seen_only_once_bring_a_warning():
     things = [scenes.across(start + 0.9, 240, 2000, (80, 40)) for start in range(0, 20, 2)]
     counts, tracker = scenes.Scene(things, 2, xs=(320,)).counted(scenes.Flaws(), random)
     assert (counts, "100% of the boxes" in tracker.doubts()[0]) == ({}, True)
+
+
+def test_a_belt_that_jerks_on_by_over_half_an_object_in_its_first_frame():
+    scene = scenes.stop_and_go(random := np.random.default_rng(43))
+    assert scene.counted(scenes.Flaws(), random)[0] == scene.truth()

@@ -24,6 +24,8 @@ TURN = -2.0  # and for one that is a sharp turn
 SENIORITY = 2.0  # added for a long trail, so that a flicker beside it does not take its box
 BLINK = 0.3, 2  # any trail outlasts a gap of so many seconds, or so many frames
 SURPRISE = 2.5  # standard deviations off, at which an object may have changed its course
+JERK = 1.0  # sizes that a standing, rigid object may suddenly move in one frame
+RIGID = 0.025  # the mean change in the height of such an object's box
 MEMORY = 2.0  # seconds for which a long trail is awaited
 STEADY = 5  # boxes that make a trail long, and its class known
 
@@ -39,7 +41,13 @@ class Trail:
         self.box, self.born, self.seen = box, time, time  # the last box; the first and last time
         self.length, self.misses = 1, 0  # its boxes, and the frames since the last
         self.classes = Counter([box.label])
+        self._wobble = 0.0  # the sum of the changes in its whole boxes' height, as shares
         self.is_doubtful = False  # whether its second box might as well have been another
+
+    @property
+    def is_rigid(self) -> bool:
+        """Whether its boxes keep their shape so well that a sudden step is no detector's error."""
+        return self.length >= STEADY and self._wobble < RIGID * self.length
 
     def fit_of_class(self, label: int) -> float:
         if (times := self.classes.get(label, 0)) == self.length:
@@ -47,6 +55,8 @@ class Trail:
         return max(log(times / self.length), OTHER_CLASS) if times else OTHER_CLASS
 
     def add(self, time: float, box: Box) -> None:
+        if not (box.cut_y or self.box.cut_y):
+            self._wobble += abs(box.height / self.box.height - 1)
         self.box, self.seen, self.length, self.misses = box, time, self.length + 1, 0
         self.classes[box.label] += 1
 
@@ -120,6 +130,11 @@ class Linker:
         if self._leaps.has_swerved(trail.motion, swerved, box, frames):
             trail.motion = self._leaps.followed[box] = swerved
 
+    def _is_alone(self, box: Box) -> bool:
+        """Whether a box of the previous frame overlaps no other, behind which it may have gone."""
+        near = self._before.near(box.x, box.y, 3 * box.size)
+        return not any(other is not box and box.iou(other) for other in near)
+
     def _leap(self, now: Sighting, ahead: Sequence[Sighting], taken: dict[Box, Trail]) -> None:
         """The third round, for trails of one box and those that were just lost in plain view."""
         free = Sighting(now.time, [box for box in now.boxes if box not in taken])
@@ -133,7 +148,10 @@ class Linker:
             elif trail in busy or trail.misses or not self._view.holds(motion.x, motion.y):
                 continue
             else:
-                start, top_speed = Motion.start(trail.seen, trail.box), 1.5 * motion.speed
+                start = Motion.start(trail.seen, trail.box)
+                top_speed = 1.5 * motion.speed
+                if trail.is_rigid and self._is_alone(trail.box):
+                    top_speed = max(top_speed, JERK / (now.time - trail.seen))
             for leap in self._leaps.guesses(start, top_speed, free, frames):
                 fit = leap.fit + trail.fit_of_class(leap.box.label) + MISSED * min(trail.misses, 2)
                 fit += TURN * (trail.length > 1)
