@@ -106,7 +106,8 @@ def _exposure_curves(random: np.random.Generator) -> np.ndarray:
     gain, gamma = np.exp(random.uniform(*np.log([[0.45, 0.7], [1.2, 1.45]])))
     warmth = np.exp(random.uniform(-0.15, 0.15) * np.array([1, 0, -1]))
     levels = np.linspace(0, 1, 256)[:, None, None]
-    return np.uint8(np.clip(255 * gain * warmth * levels**gamma + random.uniform(0, 15), 0, 255))
+    curves = 255 * gain * warmth * levels**gamma + random.uniform(0, 15)
+    return curves.clip(0, 255).astype(np.uint8)
 
 
 def _roughened(image: np.ndarray, random: np.random.Generator) -> np.ndarray:

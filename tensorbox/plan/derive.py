@@ -125,7 +125,8 @@ def _keep_classes_apart(choices: Choices, survey: Survey, names: tuple[str, ...]
     if apart := [each for each in gaps if each[0] > 1]:
         gap, small, large = min(apart)
         reason = f"'{names[small]}' and '{names[large]}' look alike, and differ by size"
-        zoom = np.clip([gap**-0.5, gap**0.5], *choices.hypes.jitter.scale)
+        least, most = choices.hypes.jitter.scale
+        zoom = np.clip([gap**-0.5, gap**0.5], least, most)
         choices.choose("jitter.scale", zoom.round(2).tolist(), reason)
         choices.choose("pyramid_levels", 1, reason)
 
