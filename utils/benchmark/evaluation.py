@@ -103,12 +103,12 @@ def count_errors(truth: Dataset, found: Dataset, size: int, trials: int) -> np.n
     (matches,) = match(aligned, [0.5])
     for _ in range(trials):
         is_used = random.permutation(aligned.image_count) < (size or aligned.image_count // 2)
-        parts = [
+        known, seen = (
             replace(each, annotations=tuple(compress(each.annotations, is_used)))
             for each in (truth, found)
-        ]
+        )
         for rule in (best_f1, counting_thresholds):
-            tally = Tally.of(aligned, matches, class_cuts(aligned.classes, *rule(*parts)))
+            tally = Tally.of(aligned, matches, class_cuts(aligned.classes, *rule(known, seen)))
             results.append(np.ravel(tally.relative(1 - is_used[None])))
     return np.abs(results).reshape(trials, 2, 2).mean(axis=0)
 
