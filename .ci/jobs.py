@@ -29,7 +29,7 @@ ON_THE_MAP = [500_030, 4_999_970, 500_050, 4_999_990]  # the square of `survey`,
 
 def command(line: str, *paths: Path) -> None:
     print(f"$ tensorbox {line}", *paths, flush=True)
-    words = [TENSORBOX, *line.split(), *paths]
+    words = [TENSORBOX, *line.split(), *map(str, paths)]
     done = subprocess.run(words, stderr=subprocess.PIPE, text=True, timeout=1200)
     print(done.stderr, end="", flush=True)
     done.check_returncode()

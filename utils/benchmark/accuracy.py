@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
         models |= {f"older {hypes}": arguments.older.resolve() for hypes in arguments.hypes}
     lengths = [f"--max_minutes={each}" for each in arguments.minutes]
     lengths += [f"--max_iter={each}" for each in arguments.steps]
-    results, table = out / "results.jsonl", []
+    results, table = out / "results.jsonl", list[Row]()
     done = list(map(json.loads, results.read_text().splitlines())) if results.exists() else []
     for given in arguments.sets:
         data = prepare(given, arguments.images, arguments.shifts, out)

@@ -13,7 +13,9 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
-from subprocess import PIPE, Popen
+from subprocess import PIPE
+
+from psutil import Popen
 
 from tensorbox.annotations import read_dataset
 from tensorbox.media.images import find_images
@@ -68,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
             process = start(*words, checkout=checkout, stdin=PIPE, stdout=PIPE)
         else:
             words = [arguments.yolo_python, "-c", _SERVE.format(_YOLO), name, arguments.yolo_size]
-            process = Popen(words, stdin=PIPE, stdout=PIPE, text=True)  # type: ignore[assignment]
+            process = Popen(words, stdin=PIPE, stdout=PIPE, text=True)
         _time(process, name, images[0])
         models.append((process, name, time.perf_counter() - began, list[list[float]]()))
     for first in range(0, len(images), _TURN):
