@@ -82,9 +82,10 @@ class Data(Section):
 class Jitter(Section):
     """How training images vary when `solver.use_jitter` is on."""
 
-    scale: Annotated[Pair, Derived, _JITTERED] = [0.5, 1.5]
-    """Smallest and largest zoom."""
-    own_scale: Annotated[Share, _JITTERED] = 0.5
+    scale: Annotated[Pair, Derived, _JITTERED] = [0.6, 1.6]
+    """Smallest and largest zoom. Crops that zoom far out hold more objects, so too many of them
+    teach boxes that are too small."""
+    own_scale: Annotated[Share, _JITTERED] = 0.6
     """Share of crops that get only a quarter of their zoom, and so teach exact boxes."""
     min_box_px: Annotated[NonNegativeFloat, _JITTERED] = 0
     """An image is not shrunk so far that a box gets narrower than this."""

@@ -32,14 +32,14 @@ def planned(folder, *kinds, **keys):
 
 def test_classes_that_look_different_are_mirrored_and_zoomed_freely(tmp_path):
     hypes = planned(tmp_path, (DISC, "red", 18), (LEFT, "blue", 440))
-    assert (hypes.jitter.mirror, hypes.jitter.scale, hypes.pyramid_levels) == (True, [0.5, 1.5], 2)
+    assert (hypes.jitter.mirror, hypes.jitter.scale, hypes.pyramid_levels) == (True, [0.6, 1.6], 2)
 
 
 @pytest.mark.parametrize("outlines", [(LEFT, RIGHT), (DISC, DISC)], ids=["heading", "lane"])
 def test_classes_that_differ_by_side_are_not_mirrored(tmp_path, outlines):
     kinds = [(outline, "red", 40) for outline in outlines]
     hypes = planned(tmp_path, *kinds)
-    assert (hypes.jitter.mirror, hypes.jitter.scale) == (False, [0.5, 1.5])
+    assert (hypes.jitter.mirror, hypes.jitter.scale) == (False, [0.6, 1.6])
     assert planned(tmp_path, *kinds, **{"jitter.mirror": True}).jitter.mirror
 
 
