@@ -127,7 +127,7 @@ def test_warnings_alone_pass_and_the_report_has_them_all(capsys):
 
 
 @pytest.mark.parametrize(
-    "hypes", ['{"recipe": "tuned", "region_size": 32}', '{"biggest_box_px": 20}']
+    "hypes", ['{"recipe": "tuned", "use_lstm": false, "region_size": 32}', '{"biggest_box_px": 20}']
 )
 def test_each_advised_setting_gives_the_share_that_it_promises(capsys, hypes):
     rows = [(x, y, x + 6, y + 6, "dot") for x in range(0, 120, 8) for y in range(0, 80, 8)]

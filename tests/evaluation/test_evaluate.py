@@ -90,7 +90,7 @@ def test_min_conf_limits_drawings_and_counts_but_not_the_saved_boxes(fake_run):
     assert names_in(run) == {"hypes.json", "save.ckpt-5.index"}
 
 
-@pytest.mark.parametrize(("skip", "images"), [(True, 1), (False, 2)])
+@pytest.mark.parametrize(("skip", "images"), [(True, 1), (False, 2), (None, 2)])
 def test_given_labels_leave_out_unlabelled_images_as_the_run_did(fake_run, capsys, skip, images):
     run = fake_run(data={"skip_unlabelled_images": skip})
     Path("yolo").mkdir()
@@ -99,7 +99,7 @@ def test_given_labels_leave_out_unlabelled_images_as_the_run_did(fake_run, capsy
     Path("yolo/a.txt").write_text("0 .2 .4 .2 .4\n0 .7 .4 .2 .4")
 
     assert tensorbox.evaluate(run, "yolo", out="out").images == images
-    assert capsys.readouterr().err.count("no label file") == images - 1
+    assert capsys.readouterr().err.count("no label file") == (skip is None)
 
 
 @pytest.mark.parametrize(("least", "objects"), [(0.25, 1), (0, 2)])

@@ -45,13 +45,13 @@ def test_a_failed_save_is_shown_and_made_up_for(serve, photos, open_tab, tmp_pat
     file = client.project.store.file
     away = file.rename(tmp_path / "away")
     tab.drag(50, 50, 150, 150)
-    tab.press("Enter")
+    tab.confirm()
     tab.shows("#alert", "Your edits of a.png are not saved")
     tab.shows("#done-count", "0 of 3")
     away.rename(file)
     tab.shows("#done-count", "1 of 3")
     expect(tab.page.locator("#alert")).to_be_hidden()
-    assert tab.saved(client) == [(50, 50, 150, 150, 0)]
+    assert stored(client)[1] == {(50, 50, 150, 150)}  # the page may have moved on
 
 
 @pytest.mark.parametrize(

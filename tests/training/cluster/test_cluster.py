@@ -214,7 +214,8 @@ def test_two_workers_of_mpirun_make_the_same_updates_and_one_speaks(alone, tiny,
     if not shutil.which("mpirun"):
         pytest.skip("needs Open MPI's mpirun")
     before = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2"]
-    process = tiny.start(*alone[0], "--logdir", tmp_path, before=before)
+    words = ["--logdir", tmp_path, "--set", "logging.step_lines=true"]  # mpirun gives it a terminal
+    process = tiny.start(*alone[0], *words, before=before)
     output = process.communicate(timeout=300)[0]
     assert process.returncode == 0, output
     assert output.count("with 2 workers") == output.count("Step: 5,") == 1
@@ -267,6 +268,7 @@ def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(
 
     random, jobs = np.random.default_rng(0), {"worker": loopback(2)}
     words = ["--hypes", plain.hypes, "--max_iter", 4, "--set", "slim_ckpt=stem.safetensors"]
+    words += ["--set", "semantic_model=null"]
     words += [
         "--train_boxes",
         plain.boxes,
@@ -291,7 +293,7 @@ def test_workers_start_from_the_chiefs_weights_whatever_their_own_machines_have(
         )
         for index in (0, 1)
     ]
-    keys = SAME | {"slim_ckpt": str(tmp_path / "0/stem.safetensors")}
+    keys = SAME | {"slim_ckpt": str(tmp_path / "0/stem.safetensors"), "semantic_model": None}
     expected = plain.contents(plain.train(tmp_path / "alone", keys, max_iter=4)).tensors
     outputs = [worker.communicate(timeout=300)[0] for worker in workers]
     assert [worker.returncode for worker in workers] == [0, 0], outputs

@@ -79,6 +79,7 @@ sys.exit(main(sys.argv[1:]))
     words = ["train", "--hypes", tiny.hypes, "--logdir", tmp_path, "--tpu", "local"]
     words += ["--set", "use_rezoom=false", "--set", "solver.opt=Adam", "--max_iter", 31]
     words += ["--set", "solver.learning_rate=0.01", "--set", "logging.validate_iter=100"]
+    words += ["--set", "solver.use_jitter=false"]  # so that few steps show the loss falling
     done = subprocess.run([sys.executable, "-c", script, *map(str, words)], capture_output=True)
     assert done.returncode == 0 and b"initialised" in done.stdout, done.stderr
     (run,) = tmp_path.iterdir()
