@@ -76,7 +76,12 @@ class Coordinator(Cluster):
                         f"{absent[0]} has stopped, and no step has been done for "
                         f"{self._patience:g} s. Look at its output for the cause."
                     )
-            return outputs.result()
+            try:
+                return outputs.result()
+            except tf.errors.UnavailableError as error:
+                if "/job:ps" in error.message or "/job:worker" not in error.message:
+                    raise
+            return self.schedule(function, arguments, stop)()  # its outputs died with the worker
 
         return result
 
