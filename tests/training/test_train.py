@@ -54,9 +54,10 @@ def test_the_run_folder(finished_run, tiny):
     assert (stored["data"]["classes"], stored["num_classes"]) == (["blue", "red"], 3)
     scores = {row["step"]: row["test/AP"] for row in tiny.metrics(finished_run) if "test/AP" in row}
     assert list(scores) == [10, 20]
-    assert json.loads((finished_run / "best.json").read_text())["AP"] == max(scores.values())
+    assert scores[10] - scores[20] < 0.05  # no clear lead on six images, so the last is kept
+    assert json.loads((finished_run / "best.json").read_text())["AP"] == scores[20]
     assert len(json.loads((finished_run / "history.json").read_text())["trained"]) == 6
-    assert scores[find_checkpoint(finished_run).step] == max(scores.values())
+    assert find_checkpoint(finished_run).step == 20
     assert not [thread for thread in threading.enumerate() if "feed" in thread.name]
 
 
