@@ -38,6 +38,7 @@ class Annotation:
     box_place: str = ""  # with one of `box_numbers` after it, the place of that box in its file
     box_numbers: np.ndarray | None = None  # [n]
     is_ground: bool = False  # it is a map or a slide, which may be cut into blocks at will
+    cut_from: Path | None = None  # the raster, where it is such a block
 
     def only(self, chosen: np.ndarray) -> Self:
         """The same image with the boxes that `chosen` [n] marks."""

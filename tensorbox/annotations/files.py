@@ -20,6 +20,7 @@ import ijson
 from defusedxml import DefusedXmlException, ElementTree
 
 from tensorbox.annotations.problems import Unreadable
+from tensorbox.annotations.values import Record
 from tensorbox.console import warn_once
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.files import replacing
@@ -83,8 +84,7 @@ def read_text(path: Path) -> str:
     text, encoding = decode(_read_bytes(path))
     if not encoding.startswith("utf"):
         warn_once("code page", f"{path} is read as {encoding}. If names look wrong, save as UTF-8.")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.rstrip("\0")  # fixed-width exports pad with NULs
 
 
@@ -97,24 +97,18 @@ def text_blocks(path: Path) -> Iterator[str]:
             yield text.lstrip("\ufeff").rstrip("\0\x1a")
 
 
-def _read_bytes(path: Path) -> bytes | bytearray:
+def _read_bytes(path: Path) -> bytes:
     """The whole file, unpacked if it is compressed."""
     with opened(path) as file:
-        data = file.read() if isinstance(file, io.BufferedReader) else _unpack(file, path)
+        is_packed = not isinstance(file, io.BufferedReader)
+        data = file.read(MAX_UNPACKED_BYTES + 1 if is_packed else -1)
+    if is_packed and len(data) > MAX_UNPACKED_BYTES:
+        limit = f"{MAX_UNPACKED_BYTES // 2**20} MB"
+        raise Unreadable(path, f"it unpacks to more than {limit}. Unpack it yourself first.")
     return data.removesuffix(b"\x1a")  # DOS marks the end of a file
 
 
-def _unpack(file: IO[bytes], path: Path) -> bytearray:
-    data = bytearray()
-    while chunk := file.read(2**22):
-        data += chunk
-        if len(data) > MAX_UNPACKED_BYTES:
-            limit = f"{MAX_UNPACKED_BYTES // 2**20} MB"
-            raise Unreadable(path, f"it unpacks to more than {limit}. Unpack it yourself first.")
-    return data
-
-
-def decode(data: bytes | bytearray) -> tuple[str, str]:
+def decode(data: bytes) -> tuple[str, str]:
     """Bytes as text, and the encoding that they are taken to have."""
     found = chardet.detect(
         data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1
@@ -134,20 +128,26 @@ def is_comment(line: str) -> bool:
     return line.startswith("#") and not re.match(r"#(N/A|NAME\?|(VALUE|REF|NUM|DIV/0)!)", line)
 
 
-def read_json(path: Path) -> Any:
-    """A JSON file, with every key in lower case."""
-    return parse_json(read_text(path), path)
+def read_settings(path: Path) -> dict[str, str]:
+    """The lines of `key = value` or `key: value`, with every key in lower case."""
+    pairs = filter(None, (re.match("(.*?)[=:](.*)", line) for _, line in read_lines(path)))
+    return {pair[1].strip().lower(): pair[2].strip(" \t\"'") for pair in pairs}
+
+
+def read_json(path: Path, keep_case: bool = False) -> Any:
+    """A JSON file, with every key in lower case unless `keep_case`."""
+    return parse_json(read_text(path), path, 1, keep_case)
 
 
 def json_records(path: Path) -> Iterator[tuple[str, Any]]:
-    """The place and value of each line of a JSON Lines file, even if saved again as one list."""
+    """The part and value of each line of a JSON Lines file, even if saved again as one list."""
     lines = read_lines(path)
     if lines and re.match(r"\[|\{$", lines[0][1]):
         document = read_json(path)
         for index, record in enumerate(document if isinstance(document, list) else [document], 1):
-            yield f"{path}, image {index}", record
+            yield f"image {index}", record
     else:
-        yield from ((f"{path}, line {n}", parse_json(line, path, n)) for n, line in lines)
+        yield from ((f"line {n}", parse_json(line, path, n)) for n, line in lines)
 
 
 def json_items(path: Path) -> Iterator[Any]:
@@ -211,6 +211,11 @@ def read_xml(path: Path) -> Element:
         if not (level := [child for element in level for child in element]):
             return root
     raise Unreadable(path, _TOO_DEEP)
+
+
+def texts_in(element: Element) -> Record:
+    """The text of each child by its tag. Of several with one tag, the first counts."""
+    return Record((each.tag, (each.text or "").strip()) for each in reversed(element))
 
 
 def child(folder: Path, *names: str) -> Path | None:

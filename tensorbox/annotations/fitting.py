@@ -45,9 +45,8 @@ def fitted(
             is_stored = not drawn_upright and _has_shape(image.size, stored)
             size = stored if is_stored else upright
             ratios = tuple(np.round(np.divide(size, image.size), 1))
-            alike["turned" if size == image.size[::-1] else ratios].append(
-                (image, image.size, size)
-            )
+            way = "turned" if size == image.size[::-1] else ratios
+            alike[way].append((image, image.size, size))
     for group in alike.values():
         changed |= _resized(group, skip_bad, drawn_upright, problems)
     kept = (changed.get(image, image) for image in dataset.annotations)
@@ -96,7 +95,7 @@ def _the_right_way_up(
                 f"the boxes fit {photo.path.name} and other such photos only without their EXIF "
                 "rotation, so it is read unrotated."
             )
-            problems.append(Problem("unrotated photo", photo.origin, message, False))
+            problems.append(Problem("unrotated photo", photo.origin, message))
         changed[photo] = replace(photo, size=size)
     return changed
 
@@ -138,7 +137,6 @@ def _resized(
                 else "Use the image that was labelled, or correct its size in the labels. To "
                 "leave such images out, use --set data.skip_bad_images=true."
             )
-        problems.append(
-            Problem(kind, image.origin or str(image.path), f"{fact} {outcome}", is_error)
-        )
+        place = image.origin or str(image.path)
+        problems.append(Problem(kind, place, f"{fact} {outcome}", is_error))
     return changed

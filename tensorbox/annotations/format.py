@@ -1,21 +1,20 @@
 """What a module in `formats/` provides, and the start of a file by which it knows its own."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import LabelFile
 from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.files import decode, opened
 from tensorbox.annotations.rows import cells_of, column_name, split_row
 from tensorbox.annotations.values import is_number
 
-LabelFile = tuple[Path, str | None]  # a file, and the split that its path names
-Reader = Callable[[Sequence[LabelFile], Builder], None]
+Reader = Callable[[Iterable[LabelFile]], None]
 # "rotation" is the fact that an image's boxes ignore its EXIF rotation, which "sizes" implies.
 # The rules are those by which ignored boxes are scored.
 Carried = Literal[
@@ -40,6 +39,10 @@ class Evidence(IntEnum):
     @classmethod
     def fits_if(cls, found: object) -> "Evidence":
         return cls.FITS if found else cls.NONE
+
+    @classmethod
+    def hint_if(cls, found: object) -> "Evidence":
+        return cls.HINT if found else cls.NONE
 
 
 class Head:
@@ -85,6 +88,10 @@ class Head:
         rows = map(split_row, self.lines[:30])
         return [cells for cells in rows if sum(map(is_number, cells)) >= 4]
 
+    def most_rows(self, fits: Callable[[list[str]], object]) -> bool:
+        """Whether more than half of the `rows` fit."""
+        return 2 * sum(bool(fits(cells)) for cells in self.rows) > len(self.rows)
+
     def has_columns(self, *names: str) -> bool:
         """Whether one of the first lines is a header with all these `column_name`s."""
         return any(set(names) <= header for header in self._headers)
@@ -119,13 +126,16 @@ class Format:
     variants: tuple[str, ...] = ()  # readings that a user can ask for, as in 'yolo:pose'
 
 
-def each_file(read: Callable[[Path, Builder, str | None], None]) -> Reader:
-    """Make a `Format.read` from a function that reads one file, given its path and its split."""
+def each_file(
+    read: Callable[[LabelFile], None],
+    arranged: Callable[[Iterable[LabelFile]], Iterable[LabelFile]] = list,
+) -> Reader:
+    """Make a `Format.read` from the reader of one file. `arranged` may add files or splits."""
 
-    def read_files(files: Sequence[LabelFile], builder: Builder) -> None:
-        for file, split in files:
-            builder.files[file] = None
-            with builder.at(file):
-                read(file, builder, split)
+    def read_files(files: Iterable[LabelFile]) -> None:
+        for file in arranged(files):
+            file.builder.files[file.path] = None
+            with file.builder.at(file.path):
+                read(file)
 
     return read_files

@@ -1,15 +1,15 @@
 """Which ground of a map or a slide is labelled. The rest becomes ignore regions."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorbox.annotations.builder import Builder
 from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Annotation, Dataset
-from tensorbox.annotations.layers import read_layer
-from tensorbox.annotations.problems import Problem
+from tensorbox.annotations.layers import read_areas
+from tensorbox.annotations.problems import Log
 from tensorbox.boxes import sizes
 from tensorbox.media.images import Size
 from tensorbox.media.rasters import geo, is_raster, is_too_large, open_raster
@@ -19,18 +19,13 @@ _GAP, _MARGIN = 12, 1  # in objects: labelled ground spans such gaps, and has su
 _MOST_CELLS = 4000  # along a side
 
 
-def with_labelled_ground(
-    dataset: Dataset,
-    plots_file: Path | None,
-    outlined: Mapping[Path, Sequence[Any]],
-    problems: list[Problem],
-) -> Dataset:
+def with_labelled_ground(dataset: Dataset, builder: Builder) -> Dataset:
     """Mark the rasters, and cover what is not labelled on them with ignore regions.
 
-    Labelled ground is the plots in `plots_file`, or those that the labels have `outlined` in each
-    raster's pixels, or else what lies among the labels.
+    Labelled ground is the layer of plots, or the plots among the labels, or else what lies
+    among the objects.
     """
-    layer = read_layer(plots_file, "plots") if plots_file else None
+    layer = read_areas(builder.plots_file, "plots") if builder.plots_file else None
     is_map = is_raster if len(dataset.annotations) <= _FEW_RASTERS else is_too_large
     images = []
     for image in dataset.annotations:
@@ -38,7 +33,7 @@ def with_labelled_ground(
             images.append(image)
             continue
         with open_raster(image.path) as raster:
-            plots = outlined.get(image.path)
+            plots = builder.outlined.get(image.path)
             if layer:
                 found = layer.laid_on(raster) if len(image.boxes) else layer.in_pixels(raster)
                 plots = [] if found is None else list(found)
@@ -46,14 +41,12 @@ def with_labelled_ground(
         is_settled = image.scores is not None or (not image.is_ground and ANY_CLASS in image.labels)
         image = replace(image, size=raster.size, is_ground=True)
         if plots is not None or (not is_settled and not image.ignore.all()):
-            image = _covered(image, raster.size, plots, problems)
+            image = _covered(image, raster.size, plots, builder)
         images.append(image)
     return replace(dataset, annotations=tuple(images))
 
 
-def _covered(
-    image: Annotation, size: Size, plots: Sequence[Any] | None, problems: list[Problem]
-) -> Annotation:
+def _covered(image: Annotation, size: Size, plots: Sequence[Any] | None, log: Log) -> Annotation:
     objects = image.boxes[~image.ignore]
     typical = np.median(sizes(objects).max(axis=1)) if len(objects) else 32
     cell = max(round(typical), 4, -(-max(size) // _MOST_CELLS))
@@ -67,12 +60,11 @@ def _covered(
                 f"{known.mean():.1%} of {image.path.name} lies among the labels. The rest is not "
                 "taken for background. To say which ground is labelled, give --plots."
             )
-            problems.append(Problem("partly labelled raster", image.origin, message, False))
+            log.warn("partly labelled raster", image.origin, message)
     else:
-        ys, xs = np.indices(known.shape, sparse=True)
-        xs, ys = (
-            np.minimum((at + 0.5) * cell, end - 1) for at, end in zip((xs, ys), size, strict=True)
-        )
+        rows, columns = np.indices(known.shape, sparse=True)
+        xs = np.minimum((columns + 0.5) * cell, size[0] - 1)
+        ys = np.minimum((rows + 0.5) * cell, size[1] - 1)
         shapely = geo("shapely")
         known = shapely.intersects_xy(shapely.union_all(shapely.make_valid(plots)), xs, ys)
     regions = np.minimum(np.reshape([*_rectangles(known == 0)], (-1, 4)) * cell, size * 2)

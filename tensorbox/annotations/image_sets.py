@@ -2,39 +2,36 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import Builder, LabelFile
 from tensorbox.annotations.files import child, read_lines
-from tensorbox.annotations.format import LabelFile
 from tensorbox.annotations.locating import fold, parts_of, stem_of
 from tensorbox.annotations.splits import split_named
 from tensorbox.system.folders import walk_files
 
 
-def with_listed_splits(files: Sequence[LabelFile], builder: Builder) -> Iterator[LabelFile]:
+def with_listed_splits(files: Iterable[LabelFile]) -> Iterator[LabelFile]:
     """Each label file in the splits that `ImageSets` gives it, else in that of its folder."""
-    by_folder = defaultdict(list)
-    for file, split in files:
-        by_folder[file.parent].append((file, split))
-    lists: dict[Path, _Lists] = {}
-    for folder, members in by_folder.items():
-        homes = (
-            home
-            for home in folder.parents
-            if home == folder.parent or home.is_relative_to(builder.source)
-        )
-        sets = next(filter(None, (child(home, "ImageSets") for home in homes)), None)
-        if not sets or not builder.source.is_dir():
-            yield from members
+    sets_above, lists_in = cache(_sets_above), cache(_Lists)
+    for file in files:
+        folder = file.path.parent
+        if not (sets := sets_above(folder, file.builder.source)):
+            yield file
             continue
-        listed = lists[sets] = lists.get(sets) or _Lists(sets, builder)
-        below = folder.relative_to(sets.parent).parts[1:]
-        for file, split in members:
-            unlisted = split if not listed.names else None if "train" in listed.names else "train"
-            splits = listed.splits_of(listed_name([*below, file.stem]))
-            yield from ((file, each) for each in splits or [unlisted])
+        listed = lists_in(sets, file.builder)
+        unlisted = file.split if not listed.names else None if "train" in listed.names else "train"
+        name = listed_name([*folder.relative_to(sets.parent).parts[1:], file.path.stem])
+        for split in listed.splits_of(name) or [unlisted]:
+            yield LabelFile(file.path, split, file.builder)
+
+
+def _sets_above(folder: Path, source: Path) -> Path | None:
+    homes = [h for h in folder.parents if h == folder.parent or h.is_relative_to(source)]
+    found = (child(home, "ImageSets") for home in homes if source.is_dir())
+    return next(filter(None, found), None)
 
 
 def listed_name(parts: Sequence[str]) -> str:

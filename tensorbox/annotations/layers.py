@@ -1,18 +1,19 @@
 """Layers of shapes, as GIS programs and QuPath save them, and laying them on a raster."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tensorbox.annotations.files import child, parse_json, read_lines, read_text
-from tensorbox.annotations.format import Head
-from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.files import child, read_json, read_lines
+from tensorbox.annotations.format import Evidence, Head
+from tensorbox.annotations.problems import BadValue, Log, Unreadable
 from tensorbox.annotations.rows import column_name, read_table
-from tensorbox.annotations.values import as_list, as_object, number
+from tensorbox.annotations.values import Record, as_object
 from tensorbox.media.rasters import WGS_84, Raster, geo
 
 WKT_COLUMNS = ("geometry", "wkt", "geom", "thegeom", "wktgeom", "polygonwktpix", "shape")
@@ -25,14 +26,21 @@ class Layer:
 
     file: Path
     shapes: np.ndarray  # [n] Shapely's
-    attributes: list[dict[str, Any]]
+    attributes: list[Record]
     numbers: list[int]  # each one's place in the file
-    place: str = "feature"  # what those numbers count
-    crs: Any = None  # if the file states one
+    crs: Any  # None unless the file states one
+    unit: str = "feature"  # what those numbers count
 
-    def only(self, indices: list[int]) -> "Layer":
-        chosen = [self.attributes[i] for i in indices], [self.numbers[i] for i in indices]
-        return Layer(self.file, self.shapes[indices], *chosen, self.place, self.crs)
+    def drawn(self, among: Iterable[int]) -> "Layer":
+        """Those of these rows that have a shape."""
+        kept = [i for i in among if self.shapes[i]]  # an empty shape is false
+        attributes, numbers = [self.attributes[i] for i in kept], [self.numbers[i] for i in kept]
+        return replace(self, shapes=self.shapes[kept], attributes=attributes, numbers=numbers)
+
+    def column(self, *names: str) -> str:
+        """The first of these attributes for which any shape has a value."""
+        used = (n for n in names if any(a.get(n) not in (None, "") for a in self.attributes))
+        return next(used, "")
 
     def in_pixels(self, raster: Raster) -> np.ndarray | None:
         """The shapes in a raster's pixels, or None if none of them lies on it.
@@ -71,13 +79,10 @@ class Layer:
             yield lambda points: raster.to_pixels(points, self.crs or WGS_84)
         if not (raster.crs and self.crs):
             yield raster.to_pixels
-            if (
-                raster.has_grid
-                and np.ptp(geo("shapely").get_coordinates(self.shapes), axis=0).max() > 1
-            ):
-                yield lambda points: points
-            elif not raster.has_grid:
+            if not raster.has_grid:
                 yield lambda points: points * [1, -1]  # as QGIS shows a plain image
+            elif np.ptp(geo("shapely").get_coordinates(self.shapes), axis=0).max() > 1:
+                yield lambda points: points
 
 
 def _name(crs: Any) -> str:
@@ -85,32 +90,39 @@ def _name(crs: Any) -> str:
     return ":".join(code) if code else crs.to_wkt().split('"')[1]
 
 
-def is_geojson(head: Head) -> bool:
-    return head.has_keys("type", "geometry|features") and '"feature' in head.text
+def is_geojson(head: Head) -> Evidence:
+    return Evidence.clear_if(head.has_keys("type", "geometry|features") and '"feature' in head.text)
 
 
-def is_geopackage(head: Head) -> bool:
-    return head.data.startswith(b"SQLite") and head.data[68:70] == b"GP"
+def is_geopackage(head: Head) -> Evidence:
+    return Evidence.clear_if(head.data.startswith(b"SQLite") and head.data[68:70] == b"GP")
 
 
-def is_shapefile(head: Head) -> bool:
-    return head.data.startswith(b"\0\0\x27\x0a") and head.suffix == ".shp"
+def is_shapefile(head: Head) -> Evidence:
+    return Evidence.clear_if(head.data.startswith(b"\0\0\x27\x0a") and head.suffix == ".shp")
 
 
 def layer_names(file: Path) -> list[str]:
     """The layers of a GeoPackage that have shapes."""
-    pyogrio = geo("pyogrio")
-    try:
+    with _pyogrio(file) as pyogrio:
         return [name for name, kind in pyogrio.list_layers(file) if kind]
-    except pyogrio.errors.DataSourceError as error:
-        raise Unreadable(file, f"cannot read it ({error}). Save the layer again.") from None
 
 
-def read_layer(file: Path, name: str = "") -> Layer:
-    """Read a file of shapes. Of a GeoPackage with several layers, read the one with this `name`."""
+def read_areas(file: Path, name: str) -> Layer:
+    """A layer of plots or zones, as `name` calls them."""
     if not file.is_file():
         raise Unreadable(file, "no such file. Check the path.")
-    head = Head(file)
+    with Log(read_on=False).at(file):
+        layer = read_layer(file, name)
+    layer = layer.drawn(range(len(layer.shapes)))
+    if not layer.numbers or (geo("shapely").get_dimensions(layer.shapes) != 2).any():
+        raise Unreadable(file, f"{name} must be polygons. Give a layer that has nothing else.")
+    return layer
+
+
+def read_layer(file: Path, name: str) -> Layer:
+    """Read a file of shapes. Of a GeoPackage with several layers, read the one with this `name`."""
+    shapely, head = geo("shapely"), Head(file)
     if is_geopackage(head):
         names = layer_names(file)
         chosen = [each for each in names if len(names) == 1 or each.lower() == name.lower()]
@@ -122,59 +134,55 @@ def read_layer(file: Path, name: str = "") -> Layer:
         layer = _read_by_gdal(file, None)
     else:
         layer = _read_geojson(file) if head.is_json else _read_table(file, head)
-    shapely = geo("shapely")
     points, owners = shapely.get_coordinates(layer.shapes, return_index=True)
     for index in owners[~np.isfinite(points).all(axis=1)][:1]:
-        place = f"{file}, {layer.place} {layer.numbers[index]}"
+        place = f"{file}, {layer.unit} {layer.numbers[index]}"
         raise Unreadable(place, "a coordinate is not a finite number. Mend or remove the shape.")
-    is_absent = shapely.is_missing(layer.shapes) | shapely.is_empty(layer.shapes)
-    if is_absent.all() and layer.place != "line":
+    if not len(points) and layer.unit == "feature":  # a table may list images without objects
         raise Unreadable(file, "it has no shapes. Save the layer's edits, and try again.")
-    return layer if layer.place == "line" else layer.only(np.flatnonzero(~is_absent).tolist())
+    return layer
 
 
-def _read_by_gdal(file: Path, name: str | None) -> Layer:
+@contextmanager
+def _pyogrio(file: Path) -> Iterator[Any]:
     pyogrio = geo("pyogrio")
     try:
         with warnings.catch_warnings(action="ignore"):
-            meta, _, shapes, columns = pyogrio.raw.read(file, layer=name, force_2d=True)
+            yield pyogrio
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise Unreadable(file, f"cannot read it ({error}). Save the layer again.") from None
-    fields = {column_name(f): c.tolist() for f, c in zip(meta["fields"], columns, strict=True)}
-    attributes = [{key: values[i] for key, values in fields.items()} for i in range(len(shapes))]
+
+
+def _read_by_gdal(file: Path, name: str | None) -> Layer:
+    with _pyogrio(file) as pyogrio:
+        meta, _, shapes, columns = pyogrio.raw.read(file, layer=name, force_2d=True)
+    fields = dict(zip(meta["fields"], (column.tolist() for column in columns), strict=True))
+    rows = [_attributes({key: each[i] for key, each in fields.items()}) for i in range(len(shapes))]
     crs = _crs(meta["crs"], file)
     crs = crs if crs and (crs.is_geographic or crs.is_projected) else None
-    numbers = list(range(1, len(shapes) + 1))
-    return Layer(file, geo("shapely").from_wkb(shapes), attributes, numbers, crs=crs)
+    return Layer(file, geo("shapely").from_wkb(shapes), rows, [*range(1, len(rows) + 1)], crs)
 
 
 def _read_geojson(file: Path) -> Layer:
-    shapely, document = geo("shapely"), parse_json(read_text(file), file, keep_case=True)
-    collection = document if isinstance(document, dict) else {"features": document}  # QuPath's
-    shapes, attributes = [], []
-    try:
-        for feature in as_list(collection.get("features", [document]), "features"):
-            geometry = as_object(feature, "a feature").get("geometry")
-            properties = as_object(feature.get("properties") or {}, "properties")
-            shapes.append(geometry and shapely.geometry.shape(geometry))
-            attributes.append({column_name(key): value for key, value in properties.items()})
-        stated = (
-            collection.get("crs", {}).get("properties", {}).get("name")
-            if collection.get("crs")
-            else None
-        )
-    except (
-        BadValue,
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        shapely.errors.ShapelyError,
-    ) as error:
-        place = f"{file}, feature {len(attributes) + 1}"
-        raise Unreadable(place, f"it is not valid GeoJSON ({error}). Mend it there.") from None
-    numbers = list(range(1, len(shapes) + 1))
-    return Layer(file, np.array(shapes, object), attributes, numbers, crs=_crs(stated, file))
+    shapely, document = geo("shapely"), read_json(file, keep_case=True)
+    collection = Record(document if isinstance(document, dict) else {"features": document})
+    features = collection.listed("features") if "features" in collection else [document]
+    shapes, rows = [], []
+    for number, value in enumerate(features, start=1):
+        try:
+            feature = as_object(value, "it")
+            shapes.append(shapely.geometry.shape(drawn) if (drawn := feature["geometry"]) else None)
+            rows.append(_attributes(feature.inner("properties")))
+        except Exception as error:  # Shapely has no error of its own for what is not a shape
+            message = f"it is not valid GeoJSON ({error}). Mend it there."
+            raise Unreadable(f"{file}, feature {number}", message) from None
+    crs = _crs(collection.inner("crs").inner("properties").get("name"), file)
+    return Layer(file, np.array(shapes, object), rows, [*range(1, len(rows) + 1)], crs)
+
+
+def _attributes(values: dict[str, Any]) -> Record:
+    """NaN, which is unequal to itself, stands for an empty cell."""
+    return Record((column_name(key), value) for key, value in values.items() if value == value)
 
 
 def _read_table(file: Path, head: Head) -> Layer:
@@ -185,16 +193,11 @@ def _read_table(file: Path, head: Head) -> Layer:
         raise Unreadable(file, "it is no layer. Give GeoJSON, GeoPackage, a shapefile or WKT.")
     rows, shapes = dict(read_table(file, columns)), []
     for line, row in rows.items():
-        cells = [row[column] for column in columns]
         try:
-            if len(cells) == 2:
-                shapes.append(
-                    shapely.Point(
-                        [number(c, "a coordinate", "," if "," in c else ".") for c in cells]
-                    )
-                )
+            if len(columns) == 2:
+                shapes.append(shapely.Point(row.point(*columns)))
             else:
-                shapes.append(shapely.from_wkt(cells[0] or None))
+                shapes.append(shapely.from_wkt(row.pop(columns[0]) or None))
         except BadValue as error:
             raise Unreadable(f"{file}, line {line}", str(error)) from None
         except shapely.errors.ShapelyError as error:
@@ -203,9 +206,8 @@ def _read_table(file: Path, head: Head) -> Layer:
     stated = WGS_84 if columns[0].startswith("lon") else None
     if system := child(file.parent, f"{file.stem}.prj"):
         stated = " ".join(line for _, line in read_lines(system))
-    return Layer(
-        file, np.array(shapes, object), [*rows.values()], [*rows], "line", _crs(stated, file)
-    )
+    crs = _crs(stated, file)
+    return Layer(file, np.array(shapes, object), [*rows.values()], [*rows], crs, "line")
 
 
 def _crs(stated: object, file: Path) -> Any:

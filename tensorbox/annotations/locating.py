@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from tensorbox.annotations.files import child
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.splits import split_named
-from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.media.images import IMAGE_SUFFIXES, images_in
 from tensorbox.system.folders import expanded, walk_files
 from tensorbox.system.outputs import holds_drawings
 
@@ -29,6 +29,10 @@ _SEARCH_FILES = 2_000_000  # labels may lie in a home folder, which is not worth
 def fold(name: str) -> str:
     """A name without what differs between systems: letter case and composed accents."""
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
 def stem_of(name: str) -> str:
@@ -185,7 +189,7 @@ def _image_folders(parent: Path, *also: str) -> list[Path]:
 def has_images(folder: Path) -> bool:
     try:
         with os.scandir(folder) as files:
-            return any(Path(file.name).suffix.lower() in IMAGE_SUFFIXES for file in files)
+            return any(is_image_name(file.name) for file in files)
     except (OSError, ValueError):
         return False
 
@@ -212,7 +216,7 @@ def _may_be(path: Path, root: Path, name: str, folder: Path) -> bool:
 
 def images_by_frame(folder: Path) -> dict[int, Path]:
     """By the number that ends each name where that tells them apart, else in order from 1."""
-    paths = [path for path in walk_files(folder, 0) if path.suffix.lower() in IMAGE_SUFFIXES]
+    paths = images_in(folder, 0)
     numbers = [re.search(r"\d+$", path.stem) for path in paths]
     images = {int(n[0]): path for n, path in zip(numbers, paths, strict=True) if n}
     if not images or len(images) < sum(map(bool, numbers)) / 2:

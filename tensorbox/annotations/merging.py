@@ -53,12 +53,12 @@ def merged(sets: Sequence[Dataset], problems: list[Problem] | None) -> Dataset:
                 kept.append(replace(image, split="train") if is_for_training else image)
             elif _contents(twin) != _contents(image):
                 message = f"{image.path.name} is also at {twin.origin}, with other boxes. Keep one."
-                found.append(Problem("ambiguous image", image.origin, message, True))
+                found.append(Problem("ambiguous image", image.origin, message, fatal=True))
         earlier = {(image.path, image.frame): image for image in images} | earlier
     if len({each.numbered for each in sets}) > 1:
         numbered = next(each for each in sets if each.numbered)
         message = "it only numbers its classes, unlike the others. Name them with data.rename."
-        found.append(Problem("numbered set", str(numbered.source), message, False))
+        found.append(Problem("numbered set", str(numbered.source), message))
     report(found, problems)
     return Dataset(
         tuple(kept),

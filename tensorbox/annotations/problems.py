@@ -1,7 +1,8 @@
 """What can be wrong with labels, and how it is told."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensorbox.annotations.dataset import Dataset
@@ -16,7 +17,7 @@ class Problem:
     kind: str  # a noun phrase that can be counted: "empty box"
     place: str  # the file and the place in it
     message: str  # what is wrong, and the cure or what was done about it
-    fatal: bool
+    fatal: bool = False
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}"
@@ -32,6 +33,33 @@ class Unreadable(TensorBoxError):
 
 class BadValue(Exception):
     """One value or row is wrong. Whoever catches it knows the place."""
+
+
+class Log:
+    """Collects problems. An error is raised at once, unless it is to `read_on`."""
+
+    def __init__(self, read_on: bool) -> None:
+        self.problems: list[Problem] = []
+        self._read_on = read_on
+
+    def warn(self, kind: str, place: object, message: str) -> None:
+        self.problems.append(Problem(kind, str(place), message))
+
+    def fail(self, place: object, message: object, kind: str = "malformed label") -> None:
+        problem = Problem(kind, str(place), str(message), fatal=True)
+        if not self._read_on:
+            raise TensorBoxError(str(problem)) from None
+        self.problems.append(problem)
+
+    @contextmanager
+    def at(self, place: object) -> Iterator[None]:
+        """Report a fault of the block at `place`, and leave the block."""
+        try:
+            yield
+        except BadValue as error:
+            self.fail(place, error)
+        except Unreadable as error:
+            self.fail(error.problem.place, error.problem.message, error.problem.kind)
 
 
 def warn_once_per_kind(problems: Sequence[Problem]) -> None:

@@ -5,29 +5,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.assembling import assembled
+from tensorbox.annotations.builder import Builder, LabelFile
 from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.fitting import fitted
-from tensorbox.annotations.format import Format, LabelFile
+from tensorbox.annotations.format import Format
 from tensorbox.annotations.formats import label_store, tensorbox_json, tfrecord
 from tensorbox.annotations.ground import with_labelled_ground
 from tensorbox.annotations.locating import absolute_path
 from tensorbox.annotations.merging import overridden
 from tensorbox.annotations.points import PointSize
 from tensorbox.annotations.problems import Problem, Unreadable, report
-from tensorbox.annotations.recognising import (
-    FOLDER_DEPTH,
-    NoLabels,
-    label_files_in,
-    name_and_variant,
-    recognise,
-)
+from tensorbox.annotations.recognising import name_and_variant, recognise
+from tensorbox.annotations.searching import FOLDER_DEPTH, NoLabels, SplitFile, label_files_in
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.unpacking import is_zip, unpacked_archive
 from tensorbox.errors import did_you_mean
 from tensorbox.system.folders import walk_files
 
-_Choice = Callable[[Path, str, Builder], tuple[Format, list[LabelFile]]]
+_Choice = Callable[[Path, str, Builder], tuple[Format, list[SplitFile]]]
 
 
 def read_dataset(
@@ -62,7 +58,7 @@ def read_dataset(
 
     def read(choose: _Choice, skip_unlabelled: bool | None) -> Dataset:
         builder, title = Builder(source, read_on=problems is not None), ""
-        builder.skip_unlabelled, builder.truth = skip_unlabelled, truth
+        builder.truth = truth
         builder.point_size = PointSize(point_size) if point_size else None
         builder.raster = absolute_path(raster) if raster else None
         builder.plots_file = absolute_path(plots) if plots else None
@@ -73,12 +69,13 @@ def read_dataset(
             elif named and format != tensorbox_json.FORMAT:  # in which runs keep their test sets
                 message = f"it is not '{named}', and is read as {format.title}."
                 builder.warn("other format", source, message)
-            format.read(files, builder)
+            format.read([LabelFile(path, split, builder) for path, split in files])
             title = format.title
-        dataset = builder.build(source, title)
+        dataset = assembled(builder, source, title, skip_unlabelled)
+        dataset = fitted(dataset, builder.problems, skip_bad_images, builder.drawn_upright)
+        dataset = with_labelled_ground(dataset, builder)
         found.extend(builder.problems)
-        dataset = fitted(dataset, found, skip_bad_images, builder.drawn_upright)
-        return with_labelled_ground(dataset, builder.plots_file, builder.outlined, found)
+        return dataset
 
     with _without_garbage_collection():
         stores = _confirmed_stores(source) if named in ("", label_store.FORMAT.name) else []
@@ -92,7 +89,7 @@ def read_dataset(
     return dataset
 
 
-def _confirmed_stores(source: Path) -> list[LabelFile]:
+def _confirmed_stores(source: Path) -> list[SplitFile]:
     """The files of `tensorbox label` in a folder and below it that have confirmed images."""
     files = walk_files(source, FOLDER_DEPTH) if source.is_dir() else ()
     stores = (file for file in files if file.name == label_store.STORE_NAME)
@@ -102,14 +99,14 @@ def _confirmed_stores(source: Path) -> list[LabelFile]:
     ]
 
 
-def _users_files(folder: Path, named: str, builder: Builder) -> tuple[Format, list[LabelFile]]:
+def _users_files(folder: Path, named: str, builder: Builder) -> tuple[Format, list[SplitFile]]:
     try:
         return label_files_in(folder, named, builder, only_users=True)
     except NoLabels:
         return tensorbox_json.FORMAT, []
 
 
-def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, list[LabelFile]]:
+def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, list[SplitFile]]:
     if source.is_dir():
         try:
             return label_files_in(source, named, builder)
@@ -127,9 +124,8 @@ def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, li
         try:
             return label_files_in(builder.source, named, builder)
         except NoLabels as error:
-            raise Unreadable(
-                source, error.problem.message.replace("folder", "archive", 1)
-            ) from None
+            message = error.problem.message.replace("folder", "archive", 1)
+            raise Unreadable(source, message) from None
     if source.is_file():
         return recognise(source, named), [(source, None)]
     if source.exists():
@@ -142,7 +138,7 @@ def _label_files(source: Path, named: str, builder: Builder) -> tuple[Format, li
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Parsing makes millions of objects and no cycles, so collections would only cost time."""
+    """Parsing makes millions of objects and little garbage, so collections would only cost time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -2,16 +2,19 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
 from tensorbox.annotations.files import read_text, text_blocks
 from tensorbox.annotations.problems import Unreadable
-from tensorbox.annotations.values import decimal_mark_of, is_number
+from tensorbox.annotations.values import Record, decimal_mark_of, is_number
 
 Row = tuple[int, list[str]]  # the line's number, its stripped cells
 
+MARKED_AS_NOTE = re.compile(r"(?i)# |(sub|grand )?totals?:?$")  # by a row's first cell
+_DATA = re.compile(r"\.\w{3,4}$|(?i:point|polygon|string)[ zZmM]*\(")  # a file's name, or WKT
 _LONGEST_CELL = 2**26  # some tools put all boxes of an image into one cell
 
 
@@ -46,12 +49,12 @@ def _delimiter_of(head: str, file: Path) -> str:
     return delimiter if table_rows(delimiter) else " "
 
 
-def _mark_of(rows: list[Row], delimiter: str) -> str:
+def _mark_of(rows: Iterable[Row], delimiter: str) -> str:
     cells = (cell for _, cells in rows for cell in cells if "." in cell or "," in cell)
     return decimal_mark_of(cells, otherwise="?" if delimiter == ";" else "")
 
 
-def read_table(file: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def read_table(file: Path, columns: Sequence[str]) -> Iterator[tuple[int, Record]]:
     """Each row below the header that has `columns`, with its line's number, by `column_name`."""
     text = read_text(file)
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
@@ -60,23 +63,28 @@ def read_table(file: Path, columns: Sequence[str]) -> Iterator[tuple[int, dict[s
         for _, header in islice(rows, 30):
             names = list(map(column_name, header))
             if set(columns) <= set(names):
+                mark = _mark_of(_rows(text, delimiter, file), delimiter)
                 for line, cells in rows:
                     if cells != header and not _is_note(cells):
-                        yield line, dict(zip(names, [*cells, *[""] * len(names)], strict=False))
+                        row = Record(zip(names, [*cells, *[""] * len(names)], strict=False))
+                        row.decimal_mark = mark
+                        yield line, row
                 return
     raise Unreadable(file, f"it has no header with the columns {', '.join(columns)}. Add one.")
 
 
 def _is_note(cells: list[str]) -> bool:
-    """Whether a row is a comment, a total, a row of units, or a remark in one cell."""
+    """Whether a row is a comment, a total, or units or a remark without any data."""
     first, *others = filter(None, cells)
-    is_marked = re.match(r"(?i)# |-$|(sub|grand )?totals?:?$", first)
-    return bool(is_marked) or (not others and not re.search(r"\.\w{3,4}$", first))
+    if MARKED_AS_NOTE.match(first):
+        return True
+    return (first == "-" or not others) and not any(is_number(c) or _DATA.search(c) for c in cells)
 
 
+@lru_cache(maxsize=1024)
 def column_name(cell: str) -> str:
-    """A header's cell without letter case and punctuation."""
-    return re.sub(r"[^a-z0-9]", "", cell.lower())
+    """A header's cell without letter case, punctuation and a unit in brackets."""
+    return re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", cell[:100].lower())
 
 
 def cells_of(line: str) -> list[str]:

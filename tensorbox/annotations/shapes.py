@@ -23,6 +23,11 @@ def around(x: float, y: float, width: float, height: float) -> Corners:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
+def from_corner(x: float, y: float, width: float, height: float) -> Corners:
+    """The box of this top left corner and size."""
+    return x, y, x + width, y + height
+
+
 def rotated(box: Corners, degrees: float, pivot: tuple[float, float] | None = None) -> Corners:
     """The bounds of `box` once it is turned clockwise about `pivot`, by default its centre."""
     if not degrees:
@@ -45,7 +50,7 @@ def ellipse(x: float, y: float, x_radius: float, y_radius: float, degrees: float
     return around(x, y, width, height)
 
 
-def in_pixels(fractions: Corners, size: tuple[float, float]) -> Corners:
+def in_pixels(fractions: Corners, size: tuple[float, float], digits: int = _DIGITS) -> Corners:
     """A box that is given in fractions of an image of `size`."""
-    x1, y1, x2, y2 = (round(v * side, _DIGITS) for v, side in zip(fractions, size * 2, strict=True))
+    x1, y1, x2, y2 = (round(v * side, digits) for v, side in zip(fractions, size * 2, strict=True))
     return x1, y1, x2, y2

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from tensorbox.annotations.dataset import Annotation, Dataset
+from tensorbox.annotations.problems import Log
 
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval", "trainset"), "train"),
@@ -35,32 +36,30 @@ def split_of(dataset: Dataset, phase: Literal["train", "test"]) -> Dataset | Non
     return None
 
 
-def with_settled_splits(
-    annotations: list[Annotation], source: Path, warn: Callable[[str, object, str], None]
-) -> tuple[Annotation, ...]:
+def with_settled_splits(images: list[Annotation], source: Path, log: Log) -> tuple[Annotation, ...]:
     """Drop a split that only repeats the training images. One split alone is no split.
 
     Images in no split are the training images, unless there is a train split.
     """
-    if not any(each.split for each in annotations):
-        return tuple(annotations)
-    images = defaultdict(set)
-    for annotation in annotations:
-        images[annotation.split].add((annotation.path, annotation.frame))
+    if not any(each.split for each in images):
+        return tuple(images)
+    paths = defaultdict(set)
+    for each in images:
+        paths[each.split].add((each.path, each.frame))
     for split in ("val", "test"):
-        if split in images and images[split] == images.get("train"):
+        if split in paths and paths[split] == paths.get("train"):
             message = f"its {split} split is its train split again, and is left out."
-            warn("repeated split", source, message)
-            annotations = [each for each in annotations if each.split != split]
-            del images[split]
-    if len(images) == 1:
-        return tuple(replace(each, split=None) for each in annotations)
-    if None in images:
-        assigned = set().union(*(paths for split, paths in images.items() if split))
-        annotations = [a for a in annotations if a.split or (a.path, a.frame) not in assigned]
-        if "train" not in images:
-            return tuple(replace(each, split=each.split or "train") for each in annotations)
-        for each in (each for each in annotations if each.split is None):
+            log.warn("repeated split", source, message)
+            images = [each for each in images if each.split != split]
+            del paths[split]
+    if len(paths) == 1:
+        return tuple(replace(each, split=None) for each in images)
+    if None in paths:
+        assigned = set().union(*(own for split, own in paths.items() if split))
+        images = [a for a in images if a.split or (a.path, a.frame) not in assigned]
+        if "train" not in paths:
+            return tuple(replace(each, split=each.split or "train") for each in images)
+        for each in (each for each in images if each.split is None):
             message = "it is in none of the set's splits, so training does not use it."
-            warn("unlisted image", each.origin, message)
-    return tuple(annotations)
+            log.warn("unlisted image", each.origin, message)
+    return tuple(images)

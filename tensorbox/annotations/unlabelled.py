@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from tensorbox.annotations.entry import Entry
+from tensorbox.annotations.builder import Entry
 from tensorbox.annotations.locating import natural_order
-from tensorbox.annotations.problems import Problem
+from tensorbox.annotations.problems import Log
 
 _LONG_AT_AN_END, _LONG = 5, 20  # images in a row
 _USUAL_NEGATIVES = 0.1  # the share of background images that YOLO's makers recommend at most
@@ -19,34 +19,32 @@ _BACKGROUND = re.compile(r"(?i)(?<![a-z])(background|bg|negative|neg|empty|blank
 _KEY = "--set data.skip_unlabelled_images"
 
 
-def never_labelled(entries: Sequence[Entry], skip: bool | None) -> tuple[set[Entry], list[Problem]]:
-    """The images to leave out, and what to say. `skip` leaves out all doubtful ones, or none."""
+def without_unlabelled(entries: list[Entry], skip: bool | None, log: Log) -> list[Entry]:
+    """`skip` leaves out all doubtful images, or none. By default, their long runs are left out."""
     doubtful = {
         entry
         for entry in entries
         if not (entry.rows or entry.is_vouched or entry.boxes_lost)
         and not _BACKGROUND.search(f"{entry.path.parent.name} {entry.path.stem}")
     }
-    if skip or len(doubtful) in (0, len(entries)):
-        return doubtful if skip else set(), []
-    runs = set() if skip is False else set(_in_long_runs(entries, doubtful))
-    problems = []
-    if runs:
+    if skip is not None or len(doubtful) in (0, len(entries)):
+        return [entry for entry in entries if not (skip and entry in doubtful)]
+    if runs := set(_in_long_runs(entries, doubtful)):
         first = next(entry for entry in entries if entry in runs)
         message = (
             f"{len(runs):,} images, from {first.path.name} on, are in long runs without a box. "
             f"They look unlabelled, and are left out. If they show no object, use {_KEY}=false."
         )
-        problems.append(Problem("unlabelled stretch", first.origin, message, False))
-    bare = [entry for entry in entries if entry in doubtful and entry.file == entry.path]
-    bare = [entry for entry in bare if entry not in runs]
-    if skip is None and len(bare) > _USUAL_NEGATIVES * len(entries):
+        log.warn("unlabelled stretch", first.origin, message)
+    kept = [entry for entry in entries if entry not in runs]
+    bare = [entry for entry in kept if entry in doubtful and entry.file.path == entry.path]
+    if len(bare) > _USUAL_NEGATIVES * len(entries):
         message = (
             f"it has no label file, like {len(bare):,} of the {len(entries):,} images, and counts "
             f"as showing no object. If they are just not labelled yet, use {_KEY}=true."
         )
-        problems.append(Problem("partly labelled set", bare[0].origin, message, False))
-    return runs, problems
+        log.warn("partly labelled set", bare[0].origin, message)
+    return kept
 
 
 def _in_long_runs(entries: Sequence[Entry], doubtful: set[Entry]) -> Iterator[Entry]:

@@ -4,14 +4,16 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.annotations.problems import BadValue
 from tensorbox.media.images import Size
 
 Corners = tuple[float, float, float, float]
 
+_PLAIN = re.compile(r"-?\d*+\.?\d*+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")  # 1,234 or 1.234.567
 _DECIMAL = re.compile(r"[-+]?[\d.,]*([.,])\d+([eE][-+]?\d+)?")
 _YES = frozenset({"1", "1.0", "1,0", "true", "t", "yes", "y", "x"})
@@ -28,13 +30,7 @@ def number(value: Any, what: str, decimal_mark: str = "") -> float:
     if value is None or (isinstance(value, str) and not value.strip()):
         raise BadValue(f"{what} is missing. Add it, or remove the box.")
     try:
-        if isinstance(value, str) and ("," in value or decimal_mark in (",", "?")):
-            result = _parse(value, what, decimal_mark)
-        else:
-            try:
-                result = float(value)
-            except ValueError:
-                result = _parse(value, what, decimal_mark)
+        result = _parse(value, what, decimal_mark) if isinstance(value, str) else float(value)
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if isinstance(value, bool) or not math.isfinite(result):
@@ -43,6 +39,8 @@ def number(value: Any, what: str, decimal_mark: str = "") -> float:
 
 
 def _parse(value: str, what: str, decimal_mark: str) -> float:
+    if decimal_mark in ("", ".") and _PLAIN.fullmatch(value):
+        return float(value)
     text = unicodedata.normalize("NFKC", value).strip().replace("\N{MINUS SIGN}", "-")
     text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", text).removeprefix("'")
     if grouped := _GROUPED.fullmatch(text):
@@ -76,11 +74,7 @@ def loose_number(text: str) -> float:
 
 
 def is_number(text: str) -> bool:
-    try:
-        number(text, "", ".")
-    except BadValue:
-        return False
-    return True
+    return not math.isnan(loose_number(text))
 
 
 def whole_number(value: Any, what: str, decimal_mark: str = "") -> int:
@@ -111,15 +105,55 @@ def corners_of_xywh(box: Any, what: str, decimal_mark: str = "") -> Corners:
     return x, y, x + width, y + height
 
 
-def numbers_at(record: Mapping[str, Any], *keys: str) -> list[float]:
-    """The `number` under each key."""
-    return [number(record.get(key), key) for key in keys]
+class Record(dict[str, Any]):
+    """An object of JSON, the attributes of an XML element, or a row of a table.
+
+    Its methods check a value as they take it. They are given its key as messages spell it.
+    """
+
+    decimal_mark = ""
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self.get(key.lower())
+        is_absent = default is not None and value in (None, "")
+        return number(default if is_absent else value, key, self.decimal_mark)
+
+    def numbers(self, *keys: str) -> list[float]:
+        return [self.number(key) for key in keys]
+
+    def point(self, x: str, y: str) -> tuple[float, float]:
+        return self.number(x), self.number(y)
+
+    def corners(self, *keys: str) -> Corners:
+        return corners([*map(self.get, keys)], keys, self.decimal_mark)
+
+    def score(self) -> float:
+        return self.number("score", NO_SCORE) if "score" in self else NO_SCORE
+
+    def size(self, width: str = "width", height: str = "height") -> Size | None:
+        return stated_size(self.get(width), self.get(height), self.decimal_mark)
+
+    def text(self, key: str) -> str:
+        return text_of(self.get(key.lower()), key)
+
+    def flag(self, key: str) -> bool:
+        return flag(self.get(key.lower()), key)
+
+    def listed(self, key: str) -> list[Any]:
+        return as_list(self.get(key.lower()), key)
+
+    def objects(self, key: str) -> list["Record"]:
+        return [as_object(each, f"each of {key}") for each in self.listed(key)]
+
+    def inner(self, key: str) -> "Record":
+        """The object under a key; an empty one if it is absent."""
+        return as_object(self.get(key.lower()) or {}, key)
 
 
-def as_object(value: Any, what: str) -> dict[str, Any]:
+def as_object(value: Any, what: str) -> Record:
     if not isinstance(value, dict):
         raise BadValue(f"{what} is {reprlib.repr(value)}. It must be an object in braces.")
-    return value
+    return Record(value)
 
 
 def as_list(value: Any, what: str) -> list[Any]:

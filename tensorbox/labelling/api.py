@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import AfterValidator, BaseModel, Field, PositiveInt
 from starlette.responses import Response
 
-from tensorbox.annotations.builder import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
+from tensorbox.annotations.assembling import MAX_BOXES_PER_IMAGE, MAX_COORDINATE
 from tensorbox.errors import TensorBoxError
 from tensorbox.labelling.corrections import corrections
 from tensorbox.labelling.listing import id_of

@@ -383,7 +383,7 @@ def test_refusals_name_the_place_and_the_cause(tree, message):
 
 def test_limits_on_size(tree, monkeypatch):
     monkeypatch.setattr("tensorbox.annotations.files.MAX_UNPACKED_BYTES", 2**20)
-    monkeypatch.setattr("tensorbox.annotations.builder.MAX_BOXES_PER_IMAGE", 3)
+    monkeypatch.setattr("tensorbox.annotations.assembling.MAX_BOXES_PER_IMAGE", 3)
     root = tree({"a.idl.bz2": bz2.compress(b'"a";\n' * 2**18), "b.idl": '"a": ' + "(1,2,3,4)," * 4})
     with pytest.raises(TensorBoxError, match="unpacks to more than 1 MB"):
         read_dataset(root / "a.idl.bz2")

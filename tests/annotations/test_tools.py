@@ -268,6 +268,14 @@ def test_each_tool_gives_the_same_dot_once_it_has_a_size(tree, contents, case):
         read_dataset(root)
 
 
+def test_markers_on_several_slices_are_pointed_out(tree, capsys):
+    (text,) = ONE_DOT["cell counter"].values()
+    deeper = "<Marker><MarkerX>9</MarkerX><MarkerY>9</MarkerY><MarkerZ>2</MarkerZ></Marker>"
+    root = tree({"a.xml": text.replace("</Marker>", f"</Marker>{deeper}"), "a.jpg": SIZE})
+    assert len(read_dataset(root, point_size=10).annotations[0].boxes) == 2
+    assert "several slices" in capsys.readouterr().err
+
+
 def test_megadetectors_fractions_and_failures(tree, contents):
     found = {"category": "1", "conf": 0.9, "bbox": [0.1, 0.1, 0.2, 0.3]}
     images = [{"file": "a.jpg", "detections": [found]}, {"file": "b.jpg", "failure": "damaged"}]

@@ -82,7 +82,7 @@ def test_images_without_a_yolo_file_are_counted_and_can_be_left_out(tmp_path, ca
 
 
 def test_check_does_not_examine_the_boxes_of_an_overfull_image(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("tensorbox.annotations.builder.MAX_BOXES_PER_IMAGE", 3)
+    monkeypatch.setattr("tensorbox.annotations.assembling.MAX_BOXES_PER_IMAGE", 3)
     rects = [{"x1": 1, "y1": 2, "x2": 30, "y2": 40}] * 4
     (tmp_path / "a.json").write_text(json.dumps([{"image_path": "a.png", "rects": rects}]))
     assert main(["check", str(tmp_path / "a.json"), "--out", str(tmp_path / "out")]) == 1

@@ -3,39 +3,33 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.dataset import NO_SCORE, Dataset
+from tensorbox.annotations.builder import LabelFile
+from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.exporting import add_children, boxes_of, xml_text
-from tensorbox.annotations.files import read_xml, writing
+from tensorbox.annotations.files import read_xml, texts_in, writing
 from tensorbox.annotations.format import Evidence, Format, Writer, each_file
 from tensorbox.annotations.formats.idl import silhouette_class, silhouette_of
 from tensorbox.annotations.locating import relative_name
-from tensorbox.annotations.problems import Unreadable
-from tensorbox.annotations.values import corners, number, whole_number
+from tensorbox.annotations.problems import BadValue
+from tensorbox.annotations.values import whole_number
 
 _CORNERS = ("x1", "y1", "x2", "y2")
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    root = read_xml(file)
+def read(file: LabelFile) -> None:
+    root = read_xml(file.path)
     if root.tag != "annotationlist":
-        raise Unreadable(file, f"it starts with <{root.tag}>, and .al with <annotationlist>.")
+        raise BadValue(f"it starts with <{root.tag}>, and .al with <annotationlist>.")
     for index, element in enumerate(root.iterfind("annotation"), start=1):
-        origin = f"{file}, annotation {index}"
-        with builder.at(origin):
+        with file.at(f"annotation {index}"):
             frame = whole_number(element.findtext("image/framenr") or -1, "<frameNr>")
-            name = (element.findtext("image/name") or "").strip()
-            entry = builder.image(name, file, origin, f"{origin}, annorect", split)
+            entry = file.image((element.findtext("image/name") or "").strip(), "annorect")
             entry.frame = frame if frame >= 0 else None
             for position, rect in enumerate(element.iterfind("annorect"), start=1):
-                with builder.at(f"{entry.box_place} {position}"):
-                    builder.box(
-                        entry,
-                        position,
-                        corners([rect.findtext(tag) for tag in _CORNERS], _CORNERS),
-                        silhouette_class(rect.findtext("silhouette/id"), builder),
-                        score=number(rect.findtext("score") or NO_SCORE, "<score>"),
-                    )
+                with entry.at(position):
+                    values = texts_in(rect)
+                    name = silhouette_class(rect.findtext("silhouette/id"), file.builder)
+                    entry.box(values.corners(*_CORNERS), name, score=values.score())
 
 
 def write(dataset: Dataset, out: Path) -> None:

@@ -1,29 +1,28 @@
 """ImageJ's Cell Counter: an XML file of markers for each image, in numbered types."""
 
-from pathlib import Path
-
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.files import read_xml
+from tensorbox.annotations.builder import LabelFile
+from tensorbox.annotations.files import read_xml, texts_in
 from tensorbox.annotations.format import Evidence, Format, each_file
-from tensorbox.annotations.locating import as_written
-from tensorbox.annotations.values import number
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    root = read_xml(file)
+def read(file: LabelFile) -> None:
+    root = read_xml(file.path)
     written = (root.findtext("image_properties/image_filename") or "").strip()
-    names = [written.removeprefix("Counter Window - "), file.stem.removeprefix("CellCounter_")]
-    path = builder.find_own_image(file, names, split) or as_written(names[0], file.parent)
-    entry = builder.image(path.name, file, str(file), f"{file}, marker", split, path=path)
-    markers = (
-        (kind.findtext("name") or f"Type {kind.findtext('type')}", marker)
+    name = written.removeprefix("Counter Window - ")
+    path = file.find_own_image(name, file.path.stem.removeprefix("CellCounter_"))
+    entry = file.image(path.name if path else name, "marker", path=path)
+    markers = [
+        (texts_in(kind), texts_in(marker))
         for kind in root.iterfind("marker_data/marker_type")
         for marker in kind.iterfind("marker")
-    )
-    for position, (name, marker) in enumerate(markers, start=1):
-        with builder.at(f"{entry.box_place} {position}"):
-            x, y = (number(marker.findtext(f"marker{axis}"), f"its {axis}") for axis in "xy")
-            builder.point(entry, position, x, y, name)
+    ]
+    for position, (kind, marker) in enumerate(markers, start=1):
+        with entry.at(position):
+            name = kind.text("Name") or f"Type {kind.text('Type')}"
+            entry.point(*marker.point("MarkerX", "MarkerY"), name)
+    if len({marker.get("markerz") for _, marker in markers}) > 1:
+        message = "its markers are on several slices, and all are laid on the first."
+        file.warn("marked stack", f"{message} Unless those are channels, save each as an image.")
 
 
 FORMAT = Format(

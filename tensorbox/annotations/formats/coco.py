@@ -3,25 +3,23 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.dataset import NO_SCORE, Dataset
-from tensorbox.annotations.entry import Entry
+from tensorbox.annotations.builder import Entry, LabelFile
+from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.exporting import boxes_of, classes_with_ignore, size_of
 from tensorbox.annotations.files import read_json, writing
 from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
 from tensorbox.annotations.locating import relative_name
-from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.shapes import rotated
+from tensorbox.annotations.problems import BadValue
+from tensorbox.annotations.shapes import enclosing, rotated
 from tensorbox.annotations.values import (
     Corners,
+    Record,
+    as_object,
     corners_of_xywh,
-    flag,
     number,
-    stated_size,
     text_of,
 )
 from tensorbox.console import count, warn
@@ -35,24 +33,23 @@ def evidence(head: Head) -> Evidence:
     return Evidence.FITS if has_table and not head.text.startswith("[") else Evidence.NONE
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    document = read_json(file)
+def read(file: LabelFile) -> None:
+    document = read_json(file.path)
     if not isinstance(document, dict) or "images" not in document:
-        raise Unreadable(
-            file,
+        raise BadValue(
             'it has no "images" table. Expected COCO, {"images", "annotations", "categories"}, '
-            'or TensorBox JSON, [{"image_path", "rects"}].',
+            'or TensorBox JSON, [{"image_path", "rects"}].'
         )
-    names = _read_categories(document, file, builder)
-    entries = _read_images(document, file, builder, split)
+    tables = Record(document)
+    names, entries = _read_categories(tables, file), _read_images(tables, file)
     boxed: set[tuple[Entry, str]] = set()
     unboxed: dict[tuple[Entry, str], None] = {}
-    for index, record in _table(document, "annotations", file, builder):
-        try:
-            entry = entries.get(id_of(record.get("image_id")))
-            if entry is None:
+    for index, value in enumerate(tables.listed("annotations"), start=1):
+        try:  # `file.at` would slow down a file of a million boxes
+            record = as_object(value, "it")
+            if not (entry := entries.get(id_of(record.get("image_id")))):
                 message = f"no image has the id {record.get('image_id')!r}, so it is skipped."
-                builder.warn("stray box", f"{file}, annotation {index}", message)
+                file.builder.warn("stray box", f"{file.path}, annotation {index}", message)
                 continue
             category = id_of(record.get("category_id"))
             if names and category not in names:
@@ -62,67 +59,48 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
                 unboxed[entry, name] = None
                 continue
             boxed.add((entry, name))
-            crowd, marked = record.get("iscrowd"), record.get("ignore")
-            ignore = bool(crowd or marked) and (flag(crowd, "iscrowd") or flag(marked, "ignore"))
-            score = record.get("score")
-            score = NO_SCORE if score is None else number(score, "score")
-            builder.box(entry, index, _corners(record), name, ignore, score)
+            ignore = record.flag("iscrowd") or record.flag("ignore")
+            entry.at(index).box(_corners(record), name, ignore, record.score())
         except BadValue as error:
-            builder.fail(f"{file}, annotation {index}", error)
+            file.builder.fail(f"{file.path}, annotation {index}", error)
     for entry, name in unboxed:
         if name.lower() in _NOTHING:
             entry.is_vouched = True
         elif (entry, name) not in boxed:
-            builder.leave_out(entry, "boxless object", f"shows a '{name}' that has no box")
+            entry.leave_out("boxless object", f"shows a '{name}' that has no box")
 
 
-def _read_categories(document: Any, file: Path, builder: Builder) -> dict[int | str, str]:
+def _read_categories(tables: Record, file: LabelFile) -> dict[int | str, str]:
     names: dict[int | str, str] = {}
-    for index, record in _table(document, "categories", file, builder):
-        with builder.at(f"{file}, category {index}"):
+    for index, value in enumerate(tables.listed("categories"), start=1):
+        with file.at(f"category {index}"):
+            record = as_object(value, "it")
             key = id_of(record.get("id"))
-            name = text_of(record.get("name"), "name") or str(key)
+            name = record.text("name") or str(key)
             if names.setdefault(key, name) != name:
                 raise BadValue(f"'{names[key]}' and '{name}' share the id {key!r}. Change one.")
-            builder.category_ids.setdefault(name, _as_written(record.get("id"), key))
-    builder.declare(names.values())
+            file.builder.classes.ids.setdefault(name, _as_written(record.get("id"), key))
+    file.builder.classes.declare(names.values())
     return names
 
 
-def _read_images(
-    document: Any, file: Path, builder: Builder, split: str | None
-) -> dict[int | str, Entry]:
+def _read_images(tables: Record, file: LabelFile) -> dict[int | str, Entry]:
     entries: dict[int | str, Entry] = {}
-    box_place, info = f"{file}, annotation", document.get("info")
+    box_place, info = f"{file.path}, annotation", tables.get("info")
     tool = info.get("contributor") if isinstance(info, dict) else None
-    builder.drawn_upright = tool == "Label Studio"  # which states a turned photo's stored size
-    for index, record in _table(document, "images", file, builder):
-        origin = f"{file}, image {index}"
-        with builder.at(origin):
+    file.builder.drawn_upright = tool == "Label Studio"  # which states a turned photo's stored size
+    for index, value in enumerate(tables.listed("images"), start=1):
+        with file.at(f"image {index}"):
+            record = as_object(value, "it")
             key = id_of(record.get("id"))
-            written = record.get("file_name") or record.get("filename") or record.get("coco_url")
-            name = text_of(written, "file_name")
+            name = record.text("file_name") or record.text("filename") or record.text("coco_url")
             if key not in entries:
-                size = stated_size(record.get("width"), record.get("height"))
-                entries[key] = builder.image(name, file, origin, box_place, split, size)
-                entries[key].image_id = _as_written(record.get("id"), key)
-                entries[key].is_vouched = tool == "TensorBox"
+                entry = entries[key] = file.image(name, size=record.size())
+                entry.box_place, entry.image_id = box_place, _as_written(record.get("id"), key)
+                entry.is_vouched = tool == "TensorBox"
             elif entries[key].name != name:
                 raise BadValue(f"'{entries[key].name}' and '{name}' share an id. Change one.")
     return entries
-
-
-def _table(
-    document: Any, key: str, file: Path, builder: Builder
-) -> Iterator[tuple[int, dict[str, Any]]]:
-    records = document.get(key) or []
-    if not isinstance(records, list):
-        raise Unreadable(file, f'"{key}" must be a list.')
-    for index, record in enumerate(records, start=1):
-        if isinstance(record, dict):
-            yield index, record
-        else:
-            builder.fail(f"{file}, entry {index} of {key}", "expected an object in braces.")
 
 
 def id_of(value: Any) -> int | str:
@@ -138,7 +116,7 @@ def _as_written(value: Any, key: int | str) -> int | str:
     return value if isinstance(value, str) else key
 
 
-def _corners(record: dict[str, Any]) -> Corners:
+def _corners(record: Record) -> Corners:
     box, outlines = record.get("bbox"), record.get("segmentation")
     if box or not outlines or not isinstance(outlines, list):
         corners, extra = corners_of_xywh(box, "bbox"), record.get("attributes")
@@ -147,10 +125,9 @@ def _corners(record: dict[str, Any]) -> Corners:
         is_turned = degrees and not isinstance(outlines, dict)
         return rotated(corners, number(degrees, "rotation")) if is_turned else corners
     flat = [v for part in outlines for v in (part if isinstance(part, list) else [part])]
-    points = [number(value, "segmentation") for value in flat]
-    if len(points) < 4:
+    if len(flat) < 4:
         raise BadValue("it has neither a bbox nor an outline. Add one, or remove it.")
-    return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
+    return enclosing(flat[0:-1:2], flat[1::2])
 
 
 def write(dataset: Dataset, out: Path) -> None:
@@ -164,17 +141,15 @@ def write(dataset: Dataset, out: Path) -> None:
         images[-1].update(zip(("width", "height"), size_of(annotation) or (), strict=False))
         for corners, label, ignore, score in boxes_of(annotation):
             box = xywh(corners)
-            records.append(
-                {
-                    "id": len(records) + 1,
-                    "image_id": image_id,
-                    "category_id": category_ids[label],
-                    "bbox": box,
-                    "area": round(box[2] * box[3], 10),
-                    "iscrowd": int(ignore),
-                    **({} if score is None else {"score": score}),
-                }
-            )
+            record = {
+                "id": len(records) + 1,
+                "image_id": image_id,
+                "category_id": category_ids[label],
+                "bbox": box,
+                "area": round(box[2] * box[3], 10),
+                "iscrowd": int(ignore),
+            }
+            records.append(record if score is None else record | {"score": score})
     categories = [{"id": id, "name": name} for id, name in zip(category_ids, classes, strict=True)]
     info = {"contributor": "TensorBox"}
     document = {"info": info, "categories": categories, "images": images, "annotations": records}

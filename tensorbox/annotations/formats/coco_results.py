@@ -6,14 +6,14 @@ It has ids and no names, so it is read and written beside the COCO labels that t
 import json
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import LabelFile
 from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.exporting import boxes_of
 from tensorbox.annotations.files import read_json, writing
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.formats.coco import id_of, xywh
-from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.values import as_list, as_object, corners_of_xywh, number
+from tensorbox.annotations.problems import BadValue
+from tensorbox.annotations.values import as_list, as_object, corners_of_xywh
 
 
 def evidence(head: Head) -> Evidence:
@@ -27,40 +27,31 @@ def has_coco_ids(dataset: Dataset) -> bool:
     return None not in ids and len(ids) == len(dataset.annotations)
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    if not (truth := builder.truth) or not has_coco_ids(truth):
-        raise Unreadable(
-            file,
+def read(file: LabelFile) -> None:
+    if not (truth := file.builder.truth) or not has_coco_ids(truth):
+        raise BadValue(
             "it is a COCO results list, whose ids mean something only beside the COCO file that "
-            "they come from. Give it to `evaluate --predictions`, and that file to --test_boxes.",
+            "they come from. Give it to `evaluate --predictions`, and that file to --test_boxes."
         )
     names = {id_of(key): name for name, key in truth.category_ids.items()}
     entries = {
-        id_of(each.image_id): builder.image(
-            each.path.name, file, str(file), f"{file}, result", None, each.size, each.path
-        )
+        id_of(each.image_id): file.image(each.path.name, "result", each.size, each.path)
         for each in truth.annotations
     }
-    records = as_list(read_json(file), "the file")
-    for index, record in enumerate(records, start=1):
-        try:
-            image = id_of(as_object(record, "a result").get("image_id"))
-            category = id_of(record.get("category_id"))
+    results = as_list(read_json(file.path), "the file")
+    for index, value in enumerate(results, start=1):
+        with file.at(f"result {index}"):
+            record = as_object(value, "a result")
+            image, category = id_of(record.get("image_id")), id_of(record.get("category_id"))
             if image in entries and (category in names or not names):
-                box = corners_of_xywh(record.get("bbox"), "bbox")
-                score = number(record.get("score", 1), "score")
-                builder.box(
-                    entries[image], index, box, names.get(category, str(category)), score=score
-                )
+                box, score = corners_of_xywh(record.get("bbox"), "bbox"), record.number("score", 1)
+                entries[image].at(index).box(box, names.get(category, str(category)), score=score)
             else:
                 what = f"category {category!r}" if image in entries else f"image {image!r}"
-                message = f"{truth.source} has no {what}, so it is skipped."
-                builder.warn("stray result", f"{file}, result {index}", message)
-        except BadValue as error:
-            builder.fail(f"{file}, result {index}", error)
-    if records and not any(entry.rows for entry in entries.values()):
+                file.warn("stray result", f"{truth.source} has no {what}, so it is skipped.")
+    if results and not any(entry.rows for entry in entries.values()):
         message = f"none of its results has the ids of an image and a category in {truth.source}."
-        raise Unreadable(file, f"{message} Give the labels that it was made for.")
+        raise BadValue(f"{message} Give the labels that it was made for.")
 
 
 def write_coco_results(predictions: Dataset, truth: Dataset, out: Path) -> None:

@@ -2,33 +2,21 @@
 
 import csv
 import re
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, Dataset
-from tensorbox.annotations.entry import Entry
+from tensorbox.annotations.builder import Entry, LabelFile
+from tensorbox.annotations.dataset import ANY_CLASS, Dataset
 from tensorbox.annotations.exporting import boxes_of, size_of
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
 from tensorbox.annotations.formats.label_map import label_map_near
-from tensorbox.annotations.locating import relative_name
-from tensorbox.annotations.problems import BadValue, Unreadable
-from tensorbox.annotations.rows import Row, cells_of, read_rows
+from tensorbox.annotations.locating import is_image_name, relative_name
+from tensorbox.annotations.problems import BadValue
+from tensorbox.annotations.rows import MARKED_AS_NOTE, Row, cells_of, column_name, read_rows
 from tensorbox.annotations.shapes import around
 from tensorbox.annotations.splits import split_named
-from tensorbox.annotations.values import (
-    Corners,
-    corners,
-    corners_of_xywh,
-    flag,
-    is_number,
-    loose_number,
-    number,
-    stated_size,
-    text_of,
-)
-from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.annotations.values import Corners, Record, corners_of_xywh, is_number, loose_number
 
 # Column -> its spellings, without case and punctuation, the most telling first.
 _SPELLINGS = {
@@ -84,60 +72,59 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # how a cell that a spreadsheet would r
 
 
 def evidence(head: Head) -> Evidence:
-    headers = [cells for cells in map(cells_of, head.lines[:30]) if is_header(cells)]
-    if headers:  # an x and a y may as well say where each photo was taken
-        return Evidence.HINT if len(_layout(_named_columns(headers[0]))) == 2 else Evidence.CLEAR
-    rows = [cells for cells in map(cells_of, head.lines[:30]) if sum(map(is_number, cells)) >= 4]
-    named = sum(not all(map(is_number, cells[:7])) for cells in rows)
-    if 2 * named > len(head.rows):
+    rows = list(map(cells_of, head.lines[:30]))
+    if header := next(filter(_is_header, rows), None):
+        columns = _named_columns(header)
+        if len(_layout(columns)) != 2:
+            return Evidence.CLEAR
+        # An x and a y may also say where each photo was taken, or where each tree of a map stands.
+        is_vague = column_name(header[columns["image"]]) in ("name", "id")
+        return Evidence.hint_if(not is_vague or any(map(is_image_name, chain(*rows))))
+    boxes = [cells for cells in rows if sum(map(is_number, cells)) >= 4]
+    if 2 * sum(not all(map(is_number, cells[:7])) for cells in boxes) > len(head.rows):
         return Evidence.FITS
-    are_dots = any(
-        re.fullmatch("it?nnt?", "".join(map(_kind, cells_of(x)))) for x in head.lines[:2]
-    )
-    return Evidence.HINT if are_dots else Evidence.NONE
+    kinds = ("".join(map(_kind, cells)) for cells in rows[:2])
+    return Evidence.hint_if(any(re.fullmatch("it?nnt?", each) for each in kinds))
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    rows, mark = read_rows(file)
-    columns, rows = _columns(file, rows)
+def read(file: LabelFile) -> None:
+    rows, mark = read_rows(file.path)
+    columns, rows = _columns(rows)
     layout = _layout(columns)
-    names = {str(key): name for key, name in label_map_near(file, builder).items()}
-    builder.declare(names.values())
+    names = {str(key): name for key, name in label_map_near(file.path, file.builder).items()}
     entries: dict[tuple[str, str | None], Entry] = {}
     for line, cells in rows:
-        row = {key: cells[index] for key, index in columns.items() if index < len(cells)}
-        try:
-            key = _text(row.get("image"), "the image"), split_named([row.get("split", "")]) or split
-            if key not in entries:
-                size = stated_size(row.get("width"), row.get("height"), mark)
-                places = f"{file}, line {line}", f"{file}, line"
-                entries[key] = builder.image(key[0], file, *places, key[1], size)
+        row = Record((key, cells[index]) for key, index in columns.items() if index < len(cells))
+        row.decimal_mark = mark
+        key = row.get("image", ""), split_named([row.get("split", "")]) or file.split
+        if key not in entries:
+            with file.at(f"line {line}"):
+                image = _unescaped(row.text("image"))
+                entries[key] = file.image(image, "line", row.size(), split=key[1])
                 entries[key].ignore_rule = "voc"
-            if any(row.get(column, "").strip("[]") for column in layout):
-                name = _text(row.get("class"), "the class")
+        if key in entries and any(row.get(column, "").strip("[]") for column in layout):
+            with entries[key].at(line):
+                name = _unescaped(row.text("class"))
                 name = name if name in names.values() else names.get(name.removesuffix(".0"), name)
-                is_region = flag(row.get("ignore"), "ignore")
-                ignore = is_region or flag(row.get("difficult"), "difficult")
-                if is_region:
-                    entries[key].ignore_rule = "coco"
-                score = number(row["score"], "the score", mark) if row.get("score") else NO_SCORE
-                if len(layout) == 2:
-                    x, y = (number(row.get(column), column, mark) for column in layout)
-                    builder.point(entries[key], line, x, y, name)
-                else:
-                    builder.box(
-                        entries[key], line, _corners(row, layout, mark), name, ignore, score
-                    )
-        except BadValue as error:
-            builder.fail(f"{file}, line {line}", error)
+                _add(row, layout, name, entries[key])
 
 
-def _text(cell: str | None, what: str) -> str:
-    text = text_of(cell, what)
+def _add(row: Record, layout: tuple[str, ...], name: str, entry: Entry) -> None:
+    if is_region := row.flag("ignore"):  # whereas a difficult box is one object
+        entry.ignore_rule = "coco"
+    ignore = is_region or row.flag("difficult")
+    if len(layout) == 2:
+        entry.point(*row.point(*layout), name, ignore, row.score())
+    else:
+        entry.box(_corners(row, layout), name, ignore, row.score())
+
+
+def _unescaped(text: str) -> str:
+    """The inverse of `as_text`."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _corners(row: dict[str, str], layout: tuple[str, ...], mark: str) -> Corners:
+def _corners(row: Record, layout: tuple[str, ...]) -> Corners:
     if is_number(angle := row.get("angle", "")) and loose_number(angle):
         raise BadValue(
             f"the box is turned by {angle}, and a table does not say in which unit or about which "
@@ -145,21 +132,21 @@ def _corners(row: dict[str, str], layout: tuple[str, ...], mark: str) -> Corners
         )
     if layout == ("bbox",):
         return corners_of_xywh(re.findall(r"[^\s,;\[\]()]+", row["bbox"]), "bbox")
-    a, b, c, d = corners([row.get(column) for column in layout], layout, mark)
+    a, b, c, d = row.corners(*layout)
     if layout[0] == "cx":
         return around(a, b, c, d)
     return (a, b, a + c, b + d) if layout[2] == "w" else (a, b, c, d)
 
 
-def is_header(cells: list[str]) -> bool:
+def _is_header(cells: list[str]) -> bool:
     columns = _named_columns(cells)
     return "image" in columns and bool(_layout(columns))
 
 
-def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
+def _columns(rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
     """Where each column is, and the rows that hold data."""
     for at, (_, header) in enumerate(rows[:30]):
-        if is_header(header):
+        if _is_header(header):
             columns = _named_columns(header)
             return columns, _data([row for row in rows[at:] if row[1] != header], columns["image"])
     cure = "Start the table with a header such as filename,class,xmin,ymin,xmax,ymax."
@@ -168,10 +155,10 @@ def _columns(file: Path, rows: list[Row]) -> tuple[dict[str, int], list[Row]]:
     columns = _guessed_columns(rows[at][1]) if at >= 0 else {}
     # A full row above the first box is a header with names that mean nothing here.
     if not columns or any(len(c) >= len(columns) and all(c) for _, c in rows[:at]):
-        raise Unreadable(file, f"cannot tell which columns hold the image and the box. {cure}")
+        raise BadValue(f"cannot tell which columns hold the image and the box. {cure}")
     rows = [row for row in rows[:at] if "i" in map(_kind, row[1])] + rows[at:]
     if "xmin" in columns and (other := _other_reading(rows, columns["xmin"])):
-        raise Unreadable(file, f"its numbers may be corners, or {other}. {cure}")
+        raise BadValue(f"its numbers may be corners, or {other}. {cure}")
     return columns, _data(rows, columns["image"])
 
 
@@ -188,9 +175,7 @@ def _guessed_columns(cells: list[str]) -> dict[str, int]:
 def _other_reading(rows: list[Row], first: int) -> str:
     """What else the numbers from column `first` on could be, if that fits them as well."""
     runs = [list(takewhile(is_number, cells[first:])) for _, cells in rows[:1000]]
-    values = [
-        [number(c, "", "," if "," in c else ".") for c in run] for run in runs if len(run) > 3
-    ]
+    values = [list(map(loose_number, run)) for run in runs if len(run) > 3]
     swapped = sum(v[2] < v[0] or v[3] < v[1] for v in values)
     if swapped > max(2, len(values) / 2):
         return "x, y, width and height"
@@ -203,21 +188,21 @@ def _data(rows: list[Row], image: int) -> list[Row]:
     """Without comments, totals and other notes. A lone name can be an image without boxes."""
 
     def names_image(cells: list[str]) -> bool:
-        return image < len(cells) and _kind(cells[image]) == "i"
+        return image < len(cells) and is_image_name(cells[image])
 
     has_extensions = any(names_image(cells) for _, cells in rows)
 
     def is_note(cells: list[str]) -> bool:
         text = "".join(cells)
         wordy = sum(map(bool, cells)) == 1 and (has_extensions or " " in text)
-        marked = re.match(r"(?i)# |(sub|grand )?totals?:?$", next(filter(None, cells)))
+        marked = MARKED_AS_NOTE.match(next(filter(None, cells)))
         return bool(wordy or marked) and not names_image(cells)
 
     return [row for row in rows if not is_note(row[1])]
 
 
 def _named_columns(header: list[str]) -> dict[str, int]:
-    words = [re.sub(r"\(.*\)|\[.*\]|[^a-z0-9]", "", cell[:100].lower()) for cell in header]
+    words = list(map(column_name, header))
     columns: dict[str, int] = {}
     for column, spellings in _SPELLINGS.items():
         found = [words.index(word) for word in spellings.split() if word in words]
@@ -239,7 +224,7 @@ def _layout(columns: dict[str, int]) -> tuple[str, ...]:
 def _kind(cell: str) -> str:
     if not cell or is_number(cell):
         return "n" if cell else " "
-    return "i" if f".{cell.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES and "." in cell else "t"
+    return "i" if is_image_name(cell) else "t"
 
 
 def write(dataset: Dataset, out: Path) -> None:

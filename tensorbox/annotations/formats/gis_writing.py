@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorbox.annotations.dataset import NO_SCORE, Annotation, Dataset
 from tensorbox.annotations.files import writing
+from tensorbox.annotations.format import Writer
 from tensorbox.annotations.locating import relative_name
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.rasters import WGS_84, geo, open_raster
@@ -40,18 +41,15 @@ def _outlines(dataset: Dataset, crs: Any = None) -> Iterator[tuple[Annotation, n
         yield image, corners.reshape(-1, 5, 2), system
 
 
-def _attributes(image: Annotation, dataset: Dataset, out: Path) -> dict[str, list[Any]]:
-    columns: dict[str, list[Any]] = {"class": [dataset.classes[label] for label in image.labels]}
+def _attributes(image: Annotation, dataset: Dataset, out: Path) -> dict[str, np.ndarray]:
+    name = relative_name(image.path, out.parent.resolve())
+    boxes, columns = len(image.boxes), {"class": np.array(dataset.classes, object)[image.labels]}
     if any(each.scores is not None for each in dataset.annotations):
-        columns["score"] = (
-            [NO_SCORE] * len(image.boxes) if image.scores is None else image.scores.tolist()
-        )
-    return columns | {
-        "image_path": [relative_name(image.path, out.parent.resolve())] * len(image.boxes)
-    }
+        columns["score"] = np.full(boxes, NO_SCORE if image.scores is None else image.scores, float)
+    return columns | {"image_path": np.full(boxes, name, object)}
 
 
-def write_geojson(dataset: Dataset, out: Path) -> None:
+def _write_geojson(dataset: Dataset, out: Path) -> None:
     """In WGS 84 and anticlockwise, as RFC 7946 demands, or else in pixels for QuPath."""
     shapely, separator = geo("shapely"), "\n"
     with writing(out) as file:
@@ -60,9 +58,8 @@ def write_geojson(dataset: Dataset, out: Path) -> None:
             is_backwards = ~shapely.is_ccw(shapely.linearrings(corners))
             corners[is_backwards] = corners[is_backwards, ::-1]
             columns = _attributes(image, dataset, out)
-            for ring, *values in zip(
-                corners.round(9 if system else 2), *columns.values(), strict=True
-            ):
+            rings = corners.round(9 if system else 2)
+            for ring, *values in zip(rings, *columns.values(), strict=True):
                 properties = dict(zip(columns, values, strict=True))
                 if not system:
                     properties |= {"objectType": "detection", "classification": {"name": values[0]}}
@@ -73,22 +70,19 @@ def write_geojson(dataset: Dataset, out: Path) -> None:
         file.write("\n]}\n")
 
 
-def write_geopackage(dataset: Dataset, out: Path) -> None:
+def _write_geopackage(dataset: Dataset, out: Path) -> None:
     """In the raster's own coordinates. Without any, y is negative, as QGIS shows a plain image."""
     shapely, rings, crs = geo("shapely"), [np.zeros((0, 5, 2))], None
-    columns: dict[str, list[Any]] = defaultdict(list)
+    columns = defaultdict(list)
     for image, corners, crs in _outlines(dataset):
         rings.append(corners if crs else corners * [1, -1])
         for key, values in _attributes(image, dataset, out).items():
-            columns[key] += values
+            columns[key].append(values)
     with replacing(out) as partial, warnings.catch_warnings(action="ignore"):  # of its name
         geo("pyogrio").raw.write(
             str(partial),
             shapely.to_wkb(shapely.polygons(np.concatenate(rings))),
-            [
-                np.array(values, float if key == "score" else object)
-                for key, values in columns.items()
-            ],
+            [np.concatenate(parts) for parts in columns.values()],
             list(columns),
             layer="labels",
             driver="GPKG",
@@ -96,3 +90,7 @@ def write_geopackage(dataset: Dataset, out: Path) -> None:
             crs=crs and crs.to_wkt(),
             dataset_options={"VERSION": "1.2"},  # older GDALs warn of later ones
         )
+
+
+TO_GEOJSON = Writer(_write_geojson, ("names", "rotation"))
+TO_GEOPACKAGE = Writer(_write_geopackage, ("names", "rotation"))

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import Builder, LabelFile
 from tensorbox.annotations.dataset import NO_SCORE, UNNAMED, Dataset
 from tensorbox.annotations.exporting import Box, boxes_of
 from tensorbox.annotations.files import read_lines, writing
@@ -29,22 +29,20 @@ def evidence(head: Head) -> Evidence:
     )
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    for line_number, line in read_lines(file):
-        origin = f"{file}, line {line_number}"
-        with builder.at(origin):
+def read(file: LabelFile) -> None:
+    for line_number, line in read_lines(file.path):
+        with file.at(f"line {line_number}"):
             at = 0
             while at < len(line):  # joined files can have two images on a line
-                at = _read_image(line, at, file, origin, builder, split)
+                at = _read_image(line, at, file)
 
 
-def _read_image(
-    line: str, at: int, file: Path, origin: str, builder: Builder, split: str | None
-) -> int:
+def _read_image(line: str, at: int, file: LabelFile) -> int:
+    """Read the image that starts at this column, and return the column after it."""
     if not (start := _NAME.match(line, at)):
         raise BadValue(f"found no quoted image name at column {at + 1}. Write {_EXAMPLE}")
     video = _FRAME.fullmatch(start[1])
-    entry = builder.image(video[1] if video else start[1], file, origin, f"{origin}, box", split)
+    entry = file.image(video[1] if video else start[1])
     entry.frame = int(video[2]) if video else None
     at, position = start.end(), 0
     while box := _BOX.match(line, at):
@@ -52,13 +50,11 @@ def _read_image(
         values = box[1].split(",")
         if len(values) != 4:
             raise BadValue(f"box {position} has {len(values)} values. Write {_EXAMPLE}")
-        builder.box(
-            entry,
-            position,
-            corners(values, ("x1", "y1", "x2", "y2")),
-            silhouette_class(box[3], builder),
-            score=number(box[2], "the score") if box[2] else NO_SCORE,
+        name, score = (
+            silhouette_class(box[3], file.builder),
+            number(box[2] or NO_SCORE, "the score"),
         )
+        entry.at(position).box(corners(values, ("x1", "y1", "x2", "y2")), name, score=score)
     if not (end := _END.match(line, at)):
         raise BadValue(f"cannot read '{line[at : at + 30]}' at column {at + 1}. Write {_EXAMPLE}")
     return end.end()
@@ -67,7 +63,7 @@ def _read_image(
 def silhouette_class(text: str | None, builder: Builder) -> str:
     """Silhouette ids count classes from 1. Beside them, a box without one is of class 1."""
     silhouette = whole_number(text, "the silhouette id") if text and text.strip() else -1
-    return builder.numbered_class(max(silhouette, 1), first=1) if silhouette >= 0 else ""
+    return builder.classes.numbered(max(silhouette, 1), first=1) if silhouette >= 0 else ""
 
 
 def silhouette_of(box: Box, dataset: Dataset) -> int | None:

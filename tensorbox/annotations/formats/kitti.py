@@ -4,13 +4,11 @@ The object benchmark has a file for each image. The tracking benchmark has one f
 and puts a frame and a track before each row.
 """
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import Entry
 from tensorbox.annotations.dataset import NO_SCORE
-from tensorbox.annotations.entry import Entry
 from tensorbox.annotations.format import Evidence, Format
 from tensorbox.annotations.problems import BadValue
-from tensorbox.annotations.rows import Row
-from tensorbox.annotations.text_labels import file_per_image, file_per_video, most_rows
+from tensorbox.annotations.text_labels import file_per_image, file_per_video
 from tensorbox.annotations.values import corners, is_number, number
 
 
@@ -22,30 +20,26 @@ def _is_tracked(cells: list[str]) -> bool:
     return _is_object(cells[2:]) and all(map(is_number, cells[:2]))
 
 
-def _read_row(row: Row, entry: Entry, builder: Builder) -> None:
-    line, cells = row
+def _read_row(cells: list[str], entry: Entry) -> None:
     if len(cells) not in (15, 16):
         raise BadValue(f"it has {len(cells)} values from the type on, not 15 or 16. Mend the row.")
     box = corners(cells[4:8], ("left", "top", "right", "bottom"))
     score = number(cells[15], "the score") if len(cells) == 16 else NO_SCORE
     is_region = cells[0].lower() == "dontcare"
-    builder.box(entry, line, box, "" if is_region else cells[0], is_region, score)
+    entry.box(box, "" if is_region else cells[0], is_region, score)
 
 
 def _image_folder(label_folder: str) -> str:
     """`label_2` goes with the left camera's `image_2`, and not with the right one's `image_3`."""
-    return (
-        label_folder.lower().replace("label", "image")
-        if "label" in label_folder.lower()
-        else "images"
-    )
+    name = label_folder.lower()
+    return name.replace("label", "image") if "label" in name else "images"
 
 
 OBJECTS = Format(
     name="kitti",
     title="KITTI",
     suffixes=(".txt",),
-    evidence=lambda head: Evidence.clear_if(head.suffix != ".csv" and most_rows(head, _is_object)),
+    evidence=lambda head: Evidence.clear_if(head.suffix != ".csv" and head.most_rows(_is_object)),
     read=file_per_image(_read_row, _image_folder),
     per_image=True,
 )
@@ -53,6 +47,6 @@ TRACKS = Format(
     name="kitti",
     title="KITTI (tracking)",
     suffixes=(".txt",),
-    evidence=lambda head: Evidence.clear_if(head.suffix != ".csv" and most_rows(head, _is_tracked)),
+    evidence=lambda head: Evidence.clear_if(head.suffix != ".csv" and head.most_rows(_is_tracked)),
     read=file_per_video(_read_row, _image_folder),
 )

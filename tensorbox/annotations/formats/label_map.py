@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|[{}]|[^\s{
 
 
 def label_map_near(labels: Path, builder: Builder) -> dict[int, str]:
-    """Class names by id, from the nearest folder that has a label map; else nothing."""
+    """Declare the classes of the nearest folder that has a label map, and give them by id."""
     for folder in labels.parents[:2]:
         files = [file for file in walk_files(folder, max_depth=0) if _is_label_map(file)]
         maps = [names for file in files if (names := _read(file))]
@@ -22,6 +22,7 @@ def label_map_near(labels: Path, builder: Builder) -> dict[int, str]:
             return {}
         if maps:
             builder.files.update(dict.fromkeys(files))
+            builder.classes.declare(maps[0].values())
             return maps[0]
     return {}
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import LabelFile
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
-from tensorbox.annotations.problems import Unreadable
+from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.shapes import around
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size, read_size
 
@@ -23,7 +24,6 @@ STORE_VERSION = 2
 _UNUSED = {
     "imported": "its imported labels are not used until you confirm them.",
     "started": "it is still in progress, and is not used until you confirm it.",
-    "changed": "its shape has changed since it was labelled. Confirm it again to use it.",
 }
 
 
@@ -84,50 +84,51 @@ def resized(boxes: Sequence[Sequence[Any]], labelled: Size, now: Size) -> list[l
     return [[x1 * x, y1 * y, x2 * x, y2 * y, *rest] for x1, y1, x2, y2, *rest in boxes]
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    if not has_confirmed_images(file):
-        raise Unreadable(file, "no image is confirmed yet. Mark some as done in `tensorbox label`.")
-    with reading(file) as database:
+def read(file: LabelFile) -> None:
+    if not has_confirmed_images(file.path):
+        raise BadValue("no image is confirmed yet. Mark some as done in `tensorbox label`.")
+    with reading(file.path) as database:
         _, *settings = database.execute("SELECT * FROM tensorbox").fetchone()
         point_size = settings[0] if settings else None  # format 1 has none
         classes = dict(database.execute("SELECT id, name FROM classes ORDER BY id"))
-        builder.declare(classes.values())
+        file.builder.classes.declare(classes.values())
         rows = database.execute("SELECT name, status, size, boxes FROM images ORDER BY name")
         images = rows.fetchall()  # at once, because the page cannot save while the file is read
     for name, status, *texts in images:
-        origin, path = f"{file}, image {name}", file.parent / name
-        labelled, boxes = map(json.loads, texts)
-        size = labelled = tuple(labelled) if labelled else None
-        if status == "done" and not path.is_file():
-            builder.warn("removed image", origin, "it has left the folder, and is not used.")
-            continue
-        with suppress(TensorBoxError):  # whatever reads the pixels says what is wrong with them
-            size = read_size(path, labelled) if status == "done" else None
-        if size and not follows_resizing(boxes, labelled, size):
-            builder.warn("changed image", origin, _UNUSED["changed"])
-        elif status in _UNUSED:
-            builder.warn("unconfirmed image", origin, _UNUSED[status])
-        elif status == "done":
-            if labelled and size and size != labelled:
-                builder.warn("resized image", origin, "it was resized, and its boxes follow.")
-                boxes = resized(boxes, labelled, size)
-            entry = builder.image(name, file, origin, f"{origin}, box", split, size, path)
-            for position, (x1, y1, x2, y2, class_id, ignore) in enumerate(boxes, 1):
-                kind = classes.get(class_id, "")
-                if point_size and not ignore:
-                    builder.point(entry, position, (x1 + x2) / 2, (y1 + y2) / 2, kind, point_size)
-                else:
-                    builder.box(entry, position, (x1, y1, x2, y2), kind, ignore)
+        with file.at(f"image {name}"):
+            if status in _UNUSED:
+                file.warn("unconfirmed image", _UNUSED[status])
+            elif status == "done":
+                size, boxes = map(json.loads, texts)
+                boxes = [[*box[:4], classes.get(box[4], ""), box[5]] for box in boxes]
+                _read_image(file, name, tuple(size) if size else None, boxes, point_size)
+
+
+def _read_image(
+    file: LabelFile, name: str, labelled: Size | None, boxes: list[Any], point_size: float | None
+) -> None:
+    size, path, builder = labelled, file.path.parent / name, file.builder
+    if not path.is_file():
+        return file.warn("removed image", "it has left the folder, and is not used.")
+    with suppress(TensorBoxError):  # whatever reads the pixels says what is wrong with them
+        size = read_size(path, labelled)
+    if size and not follows_resizing(boxes, labelled, size):
+        message = "its shape has changed since it was labelled. Confirm it again to use it."
+        return file.warn("changed image", message)
+    if labelled and size and size != labelled:
+        file.warn("resized image", "it was resized, and its boxes follow.")
+        boxes = resized(boxes, labelled, size)
+    entry = file.image(name, "box", size, path)
+    for position, (x1, y1, x2, y2, kind, ignore) in enumerate(boxes, start=1):
+        box = x1, y1, x2, y2
+        if point_size and not ignore:
+            side = builder.point_size.pixels_in(path) if builder.point_size else point_size
+            builder.has_dots, box = True, around((x1 + x2) / 2, (y1 + y2) / 2, side, side)
+        entry.at(position).box(box, kind, ignore)
 
 
 def _evidence(head: Head) -> Evidence:
     return Evidence.clear_if(head.path.name == STORE_NAME or b"CREATE TABLE tensorbox" in head.data)
 
 
-FORMAT = Format(
-    name="label",
-    title="tensorbox label",
-    suffixes=(".sqlite",),
-    evidence=_evidence,
-    read=each_file(read),
-)
+FORMAT = Format("label", "tensorbox label", (".sqlite",), _evidence, each_file(read))

@@ -3,24 +3,15 @@
 import base64
 import math
 from pathlib import Path
-from typing import Any
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import LabelFile
 from tensorbox.annotations.files import read_json
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.locating import as_written
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.shapes import ellipse, enclosing
 from tensorbox.annotations.unpacking import unpacked_image
-from tensorbox.annotations.values import (
-    Corners,
-    as_list,
-    as_object,
-    as_points,
-    flag,
-    stated_size,
-    text_of,
-)
+from tensorbox.annotations.values import Corners, Record, as_object, as_points
 
 
 def evidence(head: Head) -> Evidence:
@@ -28,38 +19,34 @@ def evidence(head: Head) -> Evidence:
     return Evidence.clear_if(has_shapes or (not head.is_whole and head.has_keys("imagedata")))
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    document = as_object(read_json(file), "the file")
-    path = _image_of(document, file, builder, split)
-    size = stated_size(document.get("imagewidth"), document.get("imageheight"))
-    entry = builder.image(path.name, file, str(file), f"{file}, shape", split, size, path)
+def read(file: LabelFile) -> None:
+    document = as_object(read_json(file.path), "the file")
+    path = _image_of(document, file)
+    entry = file.image(path.name, "shape", document.size("imagewidth", "imageheight"), path)
     objects: dict[object, tuple[int, Corners, str, bool]] = {}
-    for position, shape in enumerate(as_list(document.get("shapes"), "shapes"), start=1):
-        with builder.at(place := f"{entry.box_place} {position}"):
-            kind = text_of(as_object(shape, "it").get("shape_type"), "shape_type").lower()
-            name = text_of(shape.get("label"), "label")
+    for position, value in enumerate(document.listed("shapes"), start=1):
+        with entry.at(position):
+            shape = as_object(value, "it")
+            kind, name = shape.text("shape_type").lower(), shape.text("label")
+            ignore = name == "__ignore__" or shape.flag("difficult")
+            name = "" if name == "__ignore__" else name
             if kind in ("line", "linestrip"):
-                builder.skip_shape(place, kind)
-                continue
-            if kind in ("point", "points"):
+                entry.skip(kind)
+            elif kind in ("point", "points"):
                 for x, y in zip(*as_points(shape.get("points")), strict=True):
-                    builder.point(entry, position, x, y, name)
-                continue
-            box = _bounds(shape, kind)
-            # Outlines with one label and group are the parts of one object.
-            group = text_of(shape.get("group_id"), "group_id")
-            key = (name, group) if group and kind in ("", "polygon", "mask") else position
-            if key in objects:
-                both = (*objects[key][1], *box)
-                box = enclosing(both[0::2], both[1::2])
-            is_region = name == "__ignore__"
-            ignore = is_region or flag(shape.get("difficult"), "difficult")
-            objects[key] = position, box, "" if is_region else name, ignore
-    for found in objects.values():
-        builder.box(entry, *found)
+                    entry.point(x, y, name, ignore)
+            else:  # outlines with one label and group are the parts of one object
+                box, group = _bounds(shape, kind), shape.text("group_id")
+                key = (name, group) if group and kind in ("", "polygon", "mask") else position
+                if key in objects:
+                    both = (*objects[key][1], *box)
+                    box = enclosing(both[0::2], both[1::2])
+                objects[key] = position, box, name, ignore
+    for position, box, name, ignore in objects.values():
+        entry.at(position).box(box, name, ignore)
 
 
-def _bounds(shape: dict[str, Any], kind: str) -> Corners:
+def _bounds(shape: Record, kind: str) -> Corners:
     xs, ys = as_points(shape.get("points"))
     if kind != "circle":
         return enclosing(xs, ys)
@@ -69,15 +56,15 @@ def _bounds(shape: dict[str, Any], kind: str) -> Corners:
     return ellipse(xs[0], ys[0], radius, radius)
 
 
-def _image_of(document: dict[str, Any], file: Path, builder: Builder, split: str | None) -> Path:
+def _image_of(document: Record, file: LabelFile) -> Path:
     """The image's file if it can be found, else the copy that LabelMe keeps in the labels."""
-    written = text_of(document.get("imagepath"), "imagePath")
-    if path := builder.find_own_image(file, [written], split):
+    written = document.text("imagePath")
+    if path := file.find_own_image(written):
         return path
-    if not (embedded := text_of(document.get("imagedata"), "imageData")):
-        return as_written(written or f"{file.stem}.jpg", file.parent)
+    if not (embedded := document.text("imageData")):
+        return as_written(written or f"{file.path.stem}.jpg", file.path.parent)
     try:
-        return unpacked_image(base64.b64decode(embedded), written or file.stem)
+        return unpacked_image(base64.b64decode(embedded), written or file.path.stem)
     except ValueError:
         raise BadValue("its image is missing, and imageData is damaged. Restore either.") from None
 

@@ -6,20 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import Builder, Entry, LabelFile
 from tensorbox.annotations.dataset import NO_SCORE
-from tensorbox.annotations.entry import Entry
-from tensorbox.annotations.files import child, is_comment, read_lines
-from tensorbox.annotations.format import (
-    Evidence,
-    Format,
-    Head,
-    each_file,
-)
+from tensorbox.annotations.files import child, is_comment, read_lines, read_settings
+from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.locating import images_by_frame
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.rows import Row, read_rows, rows_in_blocks
-from tensorbox.annotations.text_labels import most_rows
 from tensorbox.annotations.values import (
     Corners,
     corners_of_xywh,
@@ -52,21 +45,14 @@ class SequenceInfo(NamedTuple):
     file: Path | None = None
 
 
-class _Columns(NamedTuple):
-    decimal_mark: str
-    scored: bool
-    classed: bool
-    names: list[str]
-
-
 def evidence(head: Head) -> Evidence:
     lines = "\n".join(head.lines[:30])
     if re.search(r"(?m)^\W*frame\w*\W+(id|track\w*)\b", lines):
         return Evidence.clear_if(not re.search(r"\.(jpe?g|png)", lines))
     is_named = re.fullmatch(r"(gt|det)([-_].*)?", head.path.stem.lower()) and not _is_of_image(head)
-    if is_named and most_rows(head, _starts_as_a_box):
+    if is_named and head.most_rows(_starts_as_a_box):
         return Evidence.CLEAR
-    if not most_rows(head, _is_row) or _is_of_image(head):
+    if not head.most_rows(_is_row) or _is_of_image(head):
         return Evidence.NONE
     return Evidence.CLEAR if head.path.parent.name.lower() in ("gt", "det") else Evidence.FITS
 
@@ -100,50 +86,45 @@ def _is_of_image(head: Head) -> bool:
     return any((home / f"{stem}{end}").is_file() for home in homes for end in (".jpg", ".png"))
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    rows, mark = read_rows(file)
+def read(file: LabelFile) -> None:
+    rows, mark = read_rows(file.path)
     rows = _data(rows)
     by_frame: dict[int, list[Row]] = defaultdict(list)
     for line, cells in rows:
-        try:
+        with file.at(f"line {line}"):
             by_frame[_frame_of(cells, mark)].append((line, cells))
-        except BadValue as error:
-            builder.fail(f"{file}, line {line}", error)
     if not by_frame:
-        raise Unreadable(file, "it has no rows of frame, track, x, y, width, height.")
+        raise BadValue("it has no rows of frame, track, x, y, width, height.")
+    # The seventh column of detections is a score; that of the truth is 0 for boxes to ignore.
+    scored = any(_value(cells, 6, mark) not in (0, 1, -1) for _, cells in rows)
+    # Ten columns end in world coordinates; eight or nine in class and visibility.
+    classed = all(len(cells) < 10 and _value(cells, 7, mark).is_integer() for _, cells in rows)
+    names = _class_names(file)
+    for frame, entry in _frames(file, set(by_frame)):
+        entry.ignore_rule = "mot"
+        for line, cells in by_frame[frame]:
+            with entry.at(line):
+                corners, seventh = _box_of(cells, mark)
+                class_id = whole_number(cells[7], "the class", mark) if classed and cells[7:] else 0
+                name = _class_name(class_id, names, file.builder)
+                entry.box(corners, name, not (scored or seventh), seventh if scored else NO_SCORE)
 
-    sequence = file.parent.parent if file.parent.name.lower() in ("gt", "det") else file.parent
+
+def _frames(file: LabelFile, labelled: set[int]) -> Iterator[tuple[int, Entry]]:
+    """gt.txt covers its whole sequence; a part such as gt_val_half.txt only its own frames."""
+    home, first, last = file.path.parent, min(labelled), max(labelled)
+    sequence = home.parent if home.name.lower() in ("gt", "det") else home
     info = sequence_info(sequence)
-    size = info.size
     if info.file:
-        builder.files[info.file] = None
-    folders = (child(sequence, name) for name in (info.folder, "img", "images"))
-    folder = next((folder for folder in folders if folder), None)
+        file.builder.files[info.file] = None
+    folder = next(filter(None, (child(sequence, n) for n in (info.folder, "img", "images"))), None)
     images = images_by_frame(folder or sequence)
-    if 0 in images and min(by_frame) > 0:  # the frames count from 1, and the files from 0
+    if 0 in images and first > 0:  # the frames count from 1, and the files from 0
         images = {frame + 1: path for frame, path in images.items()}
-    columns = _Columns(
-        mark,
-        # The seventh column of detections is a score; that of the truth is 0 for boxes to ignore.
-        scored=any(_value(cells, 6, mark) not in (0, 1, -1) for _, cells in rows),
-        # Ten columns end in world coordinates; eight or nine in class and visibility.
-        classed=all(len(cells) < 10 and _value(cells, 7, mark).is_integer() for _, cells in rows),
-        names=_class_names(file, builder),
-    )
-
-    # gt.txt covers its whole sequence; a part such as gt_val_half.txt only its own frames.
-    whole, first, last = file.name.lower() == "gt.txt", min(by_frame), max(by_frame)
-    for frame in sorted({*by_frame, *(f for f in images if whole or first <= f <= last)}):
-        name = f"{frame:06d}{info.suffix}"
-        path = images.get(frame) or (folder or sequence / "img1") / name
-        origin = f"{file}, frame {frame}"
-        entry = builder.image(path.name, file, origin, f"{file}, line", split, size, path)
-        entry.ignore_rule, entry.is_vouched = "mot", False
-        for row in by_frame.get(frame, ()):
-            try:
-                _read_box(row, entry, builder, columns)
-            except BadValue as error:
-                builder.fail(f"{file}, line {row[0]}", error)
+    is_whole = file.path.name.lower() == "gt.txt"
+    for frame in sorted(labelled | {f for f in images if is_whole or first <= f <= last}):
+        path = images.get(frame) or (folder or sequence / "img1") / f"{frame:06d}{info.suffix}"
+        yield frame, file.frame(frame, path, "line", info.size)
 
 
 def track_rows(file: Path) -> Iterator[TrackRow]:
@@ -168,16 +149,12 @@ def _box_of(cells: list[str], mark: str) -> tuple[Corners, float]:
     return corners, number(cells[6], "the seventh value", mark) if len(cells) > 6 else 1.0
 
 
-def _read_box(row: Row, entry: Entry, builder: Builder, columns: _Columns) -> None:
-    (line, cells), (mark, scored, classed, names) = row, columns
-    corners, seventh = _box_of(cells, mark)
-    name = ""
-    if classed and len(cells) > 7 and (class_id := whole_number(cells[7], "the class", mark)) > 0:
-        if names and class_id > len(names):
-            raise BadValue(f"the class is {class_id}, but labels.txt names only {len(names)}.")
-        name = names[class_id - 1] if names else builder.numbered_class(class_id, first=1)
-    ignore = not scored and seventh == 0
-    builder.box(entry, line, corners, name, ignore, seventh if scored else NO_SCORE)
+def _class_name(class_id: int, names: list[str], builder: Builder) -> str:
+    if class_id <= 0:
+        return ""
+    if names and class_id > len(names):
+        raise BadValue(f"the class is {class_id}, but labels.txt names only {len(names)}.")
+    return names[class_id - 1] if names else builder.classes.numbered(class_id, first=1)
 
 
 def _value(cells: list[str], column: int, mark: str) -> float:
@@ -203,21 +180,20 @@ def sequence_info(folder: Path) -> SequenceInfo:
     homes = [folder, folder.parent] if folder.name.lower() in ("det", "gt", "img1") else [folder]
     if not (file := next(filter(None, (child(home, "seqinfo.ini") for home in homes)), None)):
         return SequenceInfo()
-    pairs = (line.replace(":", "=", 1).partition("=") for _, line in read_lines(file))
-    said = {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
+    said = read_settings(file)
     rate, length = (loose_number(said.get(key, "")) for key in ("framerate", "seqlength"))
     size = stated_size(said.get("imwidth"), said.get("imheight"))
     names = said.get("imdir", "img1"), said.get("imext", ".jpg")
     return SequenceInfo(rate if rate > 0 else None, size, int(max(0, length)), *names, file)
 
 
-def _class_names(file: Path, builder: Builder) -> list[str]:
+def _class_names(file: LabelFile) -> list[str]:
     """CVAT lists them beside the boxes."""
-    if not (listing := child(file.parent, "labels.txt")) or listing == file:
+    if not (listing := child(file.path.parent, "labels.txt")) or listing == file.path:
         return []
-    builder.files[listing] = None
+    file.builder.files[listing] = None
     names = [line for _, line in read_lines(listing)]
-    builder.declare(names)
+    file.builder.classes.declare(names)
     return names
 
 

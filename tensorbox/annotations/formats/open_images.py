@@ -3,16 +3,13 @@
 import re
 from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.dataset import NO_SCORE
-from tensorbox.annotations.entry import Entry
+from tensorbox.annotations.builder import Builder, Entry, LabelFile
 from tensorbox.annotations.files import read_lines
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
-from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.rows import read_table
 from tensorbox.annotations.shapes import in_pixels
-from tensorbox.annotations.text_labels import most_rows
-from tensorbox.annotations.values import corners, flag, is_number, loose_number, number, text_of
+from tensorbox.annotations.values import is_number, loose_number
 from tensorbox.console import count
 from tensorbox.media.images import Size
 from tensorbox.system.folders import walk_files
@@ -28,40 +25,34 @@ def evidence(head: Head) -> Evidence:
         values = [loose_number(cell) for cell in cells[1:] if is_number(cell)]
         return max(values) <= 1.5 or sum(0 < value < 1 for value in values) >= 3
 
-    return Evidence.clear_if(head.has_columns(*_COLUMNS) and most_rows(head, has_fractions))
+    return Evidence.clear_if(head.has_columns(*_COLUMNS) and head.most_rows(has_fractions))
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
+def read(file: LabelFile) -> None:
     """The files list millions of images, of which people download some. The rest is left out."""
-    names = _class_names(file, builder)
-    images: dict[str, tuple[Entry, Size | None] | None] = {}
-    for line, row in read_table(file, _COLUMNS):
-        try:
-            key = text_of(row["imageid"], "ImageID")
-            if key not in images:
-                images[key], origin = None, f"{file}, line {line}"
-                if path := builder.find(key, file, origin, split):
-                    entry = builder.image(key, file, origin, f"{file}, line", split, path=path)
-                    images[key] = entry, builder.size_of(entry)
-            if (image := images[key]) and image[1]:
-                mark = "," if any("," in row[key] for key in _CORNERS) else "."
-                box = in_pixels(corners([row[key] for key in _CORNERS], _CORNERS, mark), image[1])
-                label = text_of(row["labelname"], "LabelName")
-                score = number(row["score"], "Score", mark) if row.get("score") else NO_SCORE
-                is_group = flag(row.get("isgroupof"), "IsGroupOf")
-                builder.box(image[0], line, box, names.get(label, label), is_group, score)
-        except BadValue as error:
-            builder.fail(f"{file}, line {line}", error)
+    names = _class_names(file.path, file.builder)
+    images: dict[str, Entry | None] = {}
+    sizes: dict[str, Size | None] = {}
+    for line, row in read_table(file.path, _COLUMNS):
+        if (key := row["imageid"]) not in images:
+            images[key] = None
+            with file.at(f"line {line}"):
+                if path := file.find(row.text("ImageID")):
+                    images[key] = found = file.image(key, "line", path=path)
+                    sizes[key] = found.measured()
+        if (entry := images[key]) and (size := sizes[key]):
+            with entry.at(line):
+                box, label = in_pixels(row.corners(*_CORNERS), size), row.text("LabelName")
+                entry.box(box, names.get(label, label), row.flag("IsGroupOf"), row.score())
     absent = [key for key, image in images.items() if not image]
     if absent and len(absent) == len(images):
-        raise Unreadable(
-            file,
+        raise BadValue(
             f"found none of its images, such as {absent[0]}.jpg, and Open Images boxes need "
-            "their size. Put them in a folder beside it.",
+            "their size. Put them in a folder beside it."
         )
     if absent:
         message = f"{count(len(absent), 'image')} of it, such as {absent[0]}.jpg, cannot be found"
-        builder.warn("partial download", file, f"{message}, and their boxes are left out.")
+        file.warn("partial download", f"{message}, and their boxes are left out.")
 
 
 def _class_names(file: Path, builder: Builder) -> dict[str, str]:

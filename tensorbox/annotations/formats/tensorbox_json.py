@@ -8,26 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, get_args
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.dataset import (
-    ANY_CLASS,
-    NO_SCORE,
-    UNNAMED,
-    Annotation,
-    Dataset,
-    IgnoreRule,
-)
+from tensorbox.annotations.builder import LabelFile
+from tensorbox.annotations.dataset import ANY_CLASS, UNNAMED, Annotation, IgnoreRule
 from tensorbox.annotations.exporting import Box, boxes_of, is_labelled_unrotated
-from tensorbox.annotations.files import json_items, parse_json, read_text, writing
+from tensorbox.annotations.files import json_items, read_json, writing
 from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
 from tensorbox.annotations.locating import relative_name
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.values import (
     Corners,
-    corners,
-    flag,
+    as_object,
     is_number,
-    number,
     stated_size,
     text_of,
     whole_number,
@@ -43,7 +34,7 @@ def evidence(head: Head) -> Evidence:
     is_list = head.text.startswith("[")
     if head.has_keys("rects") or (is_list and head.has_keys("image_path")):
         return Evidence.CLEAR
-    return Evidence.HINT if is_list and head.suffix in (".json", ".txt", "") else Evidence.NONE
+    return Evidence.hint_if(is_list and head.suffix in (".json", ".txt", ""))
 
 
 def _holds_predictions(head: Head) -> bool:
@@ -52,17 +43,17 @@ def _holds_predictions(head: Head) -> bool:
     return bool(has_scores) or (head.is_whole and not head.has_keys("x1"))
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    records = parse_json(read_text(file), file)
+def read(file: LabelFile) -> None:
+    records = read_json(file.path)
     if isinstance(records, dict) and "image_path" in records:
         records = [records]
     if not isinstance(records, list):
-        raise Unreadable(file, 'TensorBox JSON must be a list: [{"image_path", "rects"}, ...].')
+        raise BadValue('TensorBox JSON must be a list: [{"image_path", "rects"}, ...].')
     for index, record in enumerate(records, start=1):
-        origin = f"{file}, image {index}"
-        with builder.at(origin):
+        with file.at(f"image {index}"):
             name, rects = _image_of(record)
-            entry = builder.image(name, file, origin, f"{origin} ({name}), box", split)
+            entry = file.image(name)
+            entry.box_place = f"{entry.origin} ({name}), box"
             if isinstance(size := record.get("unrotated_size"), list) and len(size) == 2:
                 entry.size = stated_size(*size)
             if is_number(frame := str(record.get("frame"))) and not frame.startswith("-"):
@@ -71,10 +62,8 @@ def read(file: Path, builder: Builder, split: str | None) -> None:
             if entry.ignore_rule not in get_args(IgnoreRule):
                 raise BadValue('"ignore_rule" must be "coco", "voc" or "mot".')
             for position, rect in enumerate(rects, start=1):
-                try:
-                    builder.box(entry, position, *_box_of(rect))
-                except BadValue as error:
-                    builder.fail(f"{entry.box_place} {position}", error)
+                with entry.at(position):
+                    entry.box(*_box_of(rect))
 
 
 def entries(file: Path) -> Iterator[tuple[str, list[Rect], dict[str, Any]]]:
@@ -99,20 +88,9 @@ def _image_of(record: Any) -> tuple[str, list[Any]]:
     return text_of(record["image_path"], "image_path"), rects or []
 
 
-def _box_of(rect: Any) -> Rect:
-    if not isinstance(rect, dict):
-        raise BadValue('expected {"x1": ..., "y1": ..., "x2": ..., "y2": ...}.')
-    score = rect.get("score")
-    return (
-        corners([rect.get(key) for key in _CORNERS], _CORNERS),
-        text_of(rect.get("label"), "label"),
-        flag(rect.get("ignore"), "ignore"),
-        NO_SCORE if score in (None, "") else number(score, "score"),
-    )
-
-
-def write(dataset: Dataset, out: Path) -> None:
-    write_tensorbox_json(dataset.annotations, dataset.classes, out)
+def _box_of(value: Any) -> Rect:
+    rect = as_object(value, "a box")
+    return rect.corners(*_CORNERS), rect.text("label"), rect.flag("ignore"), rect.score()
 
 
 def write_tensorbox_json(
@@ -201,6 +179,7 @@ FORMAT = Format(
     read=each_file(read),
     holds_predictions=_holds_predictions,
     writer=Writer(
-        write, ("names", "ignore", "rotation", "frames", "coco rule", "voc rule", "mot rule")
+        lambda dataset, out: write_tensorbox_json(dataset.annotations, dataset.classes, out),
+        ("names", "ignore", "rotation", "frames", "coco rule", "voc rule", "mot rule"),
     ),
 )

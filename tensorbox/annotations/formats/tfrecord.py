@@ -4,7 +4,7 @@ import io
 import re
 import runpy
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import find_spec
 from itertools import count
@@ -14,20 +14,25 @@ from typing import IO, Any
 from google.protobuf.message import DecodeError
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import Builder, LabelFile
 from tensorbox.annotations.files import decode, opened, starts_a_tfrecord, tfrecord_checksum
-from tensorbox.annotations.format import Evidence, Format, LabelFile
+from tensorbox.annotations.format import Evidence, Format, Head, each_file
 from tensorbox.annotations.formats.label_map import label_map_near
 from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.shapes import in_pixels
 from tensorbox.annotations.unpacking import MAX_UNPACKING_RATIO, unpacked_image
 from tensorbox.annotations.values import stated_size, text_of, whole_number
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.images import read_size
 
 MAX_RECORD_BYTES = 256 * 2**20
 
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d{1,6})(\D.*|)")
+_SIDES = ("xmin", "ymin", "xmax", "ymax")
 _Features = dict[str, list[Any]]
+
+
+def evidence(head: Head) -> Evidence:
+    return Evidence.clear_if(starts_a_tfrecord(head.data))
 
 
 def shards_of(path: Path) -> list[Path]:
@@ -41,30 +46,30 @@ def shards_of(path: Path) -> list[Path]:
         return []
 
 
-def read_all(files: Sequence[LabelFile], builder: Builder) -> None:
-    """Read whole sets of shards: one shard stands for all of its set."""
-    sets = {}
-    for file, split in files:
-        shard = _SHARD.fullmatch(file.name)
-        pattern = (
-            re.escape(f"{shard[1]}\0-of-{shard[3]}{shard[4]}") if shard else re.escape(file.name)
-        )
-        sets[file.parent, pattern.replace("\0", r"\d+"), int(shard[3]) if shard else 1] = split
-    for (folder, pattern, total), split in sets.items():
-        members = sorted(file for file in folder.iterdir() if re.fullmatch(pattern, file.name))
-        if len(members) < total:
-            message = f"only {len(members)} of its {total} shards are there. The rest is left out."
-            builder.warn("incomplete shard set", members[0], message)
-        names = label_map_near(members[0], builder)
-        builder.declare(names.values())
-        for file in members:
-            with builder.at(file), opened(file) as stream:
-                for origin, record in _records(stream, file):
-                    with builder.at(origin):
-                        _read_image(_features(record), file, origin, builder, split, names)
+def _with_all_shards(files: Iterable[LabelFile]) -> Iterator[LabelFile]:
+    """One shard stands for all of its set."""
+    seen: set[Path] = set()
+    for file in (file for file in files if file.path not in seen):
+        paths = [file.path]
+        if shard := _SHARD.fullmatch(file.path.name):
+            pattern = rf"{re.escape(shard[1])}\d+-of-{shard[3]}{re.escape(shard[4])}"
+            paths = sorted(p for p in file.path.parent.iterdir() if re.fullmatch(pattern, p.name))
+            if len(paths) < (total := int(shard[3])):
+                fact = f"only {len(paths)} of its {total} shards are there."
+                file.warn("incomplete shard set", f"{fact} The rest is left out.")
+        seen.update(paths)
+        yield from (LabelFile(path, file.split, file.builder) for path in paths)
 
 
-def _records(stream: IO[bytes], file: Path) -> Iterator[tuple[str, bytes]]:
+def read(file: LabelFile) -> None:
+    names = label_map_near(file.path, file.builder)
+    with opened(file.path) as stream:
+        for index, record in enumerate(_records(stream, file.path), start=1):
+            with file.at(f"record {index}"):
+                _read_image(_features(record), file, names)
+
+
+def _records(stream: IO[bytes], file: Path) -> Iterator[bytes]:
     budget = MAX_RECORD_BYTES + MAX_UNPACKING_RATIO * file.stat().st_size
     for index in count(1):
         origin = f"{file}, record {index}"
@@ -83,7 +88,7 @@ def _records(stream: IO[bytes], file: Path) -> Iterator[tuple[str, bytes]]:
         record = stream.read(length)
         if stream.read(4) != tfrecord_checksum(record):
             raise damaged
-        yield origin, record
+        yield record
 
 
 @cache
@@ -109,33 +114,17 @@ def _features(record: bytes) -> _Features:
     }
 
 
-def _read_image(
-    features: _Features,
-    file: Path,
-    origin: str,
-    builder: Builder,
-    split: str | None,
-    names: dict[int, str],
-) -> None:
+def _read_image(features: _Features, file: LabelFile, names: dict[int, str]) -> None:
     def first(key: str) -> Any:
         return (features.get(f"image/{key}") or [None])[0]
 
-    name, encoded = _text(first("filename") or first("source_id")), first("encoded")
-    path = (
-        unpacked_image(encoded, name, "tfrecords")
-        if encoded and isinstance(encoded, bytes)
-        else None
-    )
-    if not path and not name:
+    name, encoded, path = _text(first("filename") or first("source_id")), first("encoded"), None
+    if encoded and isinstance(encoded, bytes):
+        path = unpacked_image(encoded, name, "tfrecords")
+    elif not name:
         raise BadValue("it has no image/encoded. Write it with the Object Detection API's keys.")
-    size = stated_size(first("width"), first("height"))
-    entry = builder.image(
-        path.name if path else name, file, origin, f"{origin}, box", split, size, path
-    )
-
-    sides = [
-        features.get(f"image/object/bbox/{key}", []) for key in ("xmin", "ymin", "xmax", "ymax")
-    ]
+    entry = file.image(path.name if path else name, path=path)
+    sides = [features.get(f"image/object/bbox/{key}", []) for key in _SIDES]
     total = len(sides[0])
     if any(len(side) != total or any(isinstance(v, bytes) for v in side) for side in sides):
         raise BadValue("xmin, ymin, xmax and ymax must be lists of numbers of one length.")
@@ -146,34 +135,25 @@ def _read_image(
             raise BadValue(f"it has {total} boxes but {len(values)} of {keys[0]}. Write it again.")
         return values or [None] * total
 
-    try:
-        actual = read_size(entry.path, size) if total else (0, 0)
-    except TensorBoxError as error:
-        if size is None:
-            entry.boxes_lost = True
-            builder.warn("unsized image", origin, f"its boxes need the image's size. {error}")
-            return
-        actual = size
-    width, height = actual  # the boxes are fractions, so a wrong stated size does no harm
-    entry.size = size if size == actual else None
+    stated = stated_size(first("width"), first("height"))
+    if not total or not (size := entry.measured(stated)):
+        return
+    entry.size = stated if stated == size else None  # a wrong one does no harm to fractions
     classes = zip(column("class/text"), column("class/label", "bbox/label"), strict=True)
     flags = zip(column("is_crowd"), column("difficult"), column("group_of"), strict=True)
     if not any([*column("is_crowd"), *column("group_of")]):
         entry.ignore_rule = "voc"
     boxes = zip(zip(*sides, strict=True), classes, flags, strict=True)
     for position, ((x1, y1, x2, y2), (text, class_id), marks) in enumerate(boxes, start=1):
-        with builder.at(f"{entry.box_place} {position}"):
+        with entry.at(position):
             if min(x2, y2) > 1.5 and min(abs(x2 - x1), abs(y2 - y1)) > 1.5:
                 raise BadValue(
                     f"xmax is {x2:g}, which looks like pixels, where TFRecords have fractions of "
                     "the image. Divide by its width and height."
                 )
             # Fractions are 32-bit floats, good for a thousandth of a pixel.
-            x1, y1, x2, y2 = (
-                round(v, 3) for v in (x1 * width, y1 * height, x2 * width, y2 * height)
-            )
-            label = _class_name(_text(text), class_id, names, builder)
-            builder.box(entry, position, (x1, y1, x2, y2), label, any(marks))
+            box = in_pixels((x1, y1, x2, y2), size, digits=3)
+            entry.box(box, _class_name(_text(text), class_id, names, file.builder), any(marks))
 
 
 def _class_name(text: str, class_id: Any, names: dict[int, str], builder: Builder) -> str:
@@ -182,17 +162,11 @@ def _class_name(text: str, class_id: Any, names: dict[int, str], builder: Builde
     number = whole_number(class_id, "the class")
     if names and number not in names:
         raise BadValue(f"the label map has no class {number}. Add it there.")
-    return names[number] if names else builder.numbered_class(number, first=1)
+    return names[number] if names else builder.classes.numbered(number, first=1)
 
 
 def _text(value: Any) -> str:
     return text_of(decode(value)[0] if isinstance(value, bytes) else value, "a name")
 
 
-FORMAT = Format(
-    name="tfrecord",
-    title="TFRecords",
-    suffixes=(),
-    evidence=lambda head: Evidence.clear_if(starts_a_tfrecord(head.data)),
-    read=read_all,
-)
+FORMAT = Format("tfrecord", "TFRecords", (), evidence, each_file(read, _with_all_shards))

@@ -3,11 +3,10 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import LabelFile
 from tensorbox.annotations.dataset import NO_SCORE, Annotation, Dataset
 from tensorbox.annotations.exporting import (
     add_children,
@@ -18,53 +17,46 @@ from tensorbox.annotations.exporting import (
     size_of,
     xml_text,
 )
-from tensorbox.annotations.files import child, read_xml, writing
-from tensorbox.annotations.format import Evidence, Format, Head, LabelFile, Writer, each_file
+from tensorbox.annotations.files import child, read_xml, texts_in, writing
+from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
 from tensorbox.annotations.image_sets import listed_name, listed_names, with_listed_splits
 from tensorbox.annotations.locating import as_written, parts_of, twin_folder
-from tensorbox.annotations.problems import BadValue, Unreadable
+from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.shapes import around, enclosing, rotated
-from tensorbox.annotations.values import Corners, corners, flag, loose_number, number, stated_size
+from tensorbox.annotations.values import Corners, Record, corners, loose_number, number, stated_size
 from tensorbox.system.folders import walk_files
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TAGS = [f"<{tag}>" for tag in _CORNERS]
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
-    root = read_xml(file)
+def read(file: LabelFile) -> None:
+    root = read_xml(file.path)
     if root.tag != "annotation":
-        raise Unreadable(file, f"it starts with <{root.tag}>, and Pascal VOC with <annotation>.")
-    name, path = _image_of(root, file, builder, split)
+        raise BadValue(f"it starts with <{root.tag}>, and Pascal VOC with <annotation>.")
+    path = _image_of(texts_in(root), file)
     size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    entry = builder.image(name, file, str(file), f"{file}, object", split, size, path)
+    entry = file.image(path.name, "object", size, path)
     entry.ignore_rule = "voc"
     objects = [*root.iterfind("object"), *root.iterfind("objects/object")]
     for position, element in enumerate(objects, start=1):
-        if len(element) == 0 or (element.findtext("deleted") or "").strip() == "1":
-            continue
-        with builder.at(f"{entry.box_place} {position}"):
-            text = (element.findtext("score") or element.findtext("confidence") or "").strip()
-            score = number(text, "<score>") if text else NO_SCORE
-            label = (element.findtext("name") or "").strip()
-            difficult = flag(element.findtext("difficult"), "<difficult>")
-            for box in _boxes(element) or [_polygon_bounds(element)]:
-                builder.box(entry, position, box, label, difficult, score)
+        if (said := texts_in(element)) and said.get("deleted") != "1":
+            with entry.at(position):
+                score = said.number("score" if said.get("score") else "confidence", NO_SCORE)
+                for box in _boxes(element) or [_polygon_bounds(element)]:
+                    entry.box(box, said.text("name"), said.flag("difficult"), score)
 
 
 def _boxes(element: Element) -> list[Corners]:
     """Some tools put all boxes of a class in one object. Those of its <part>s are not its own."""
-    boxes = []
-    for box in element.iterfind("robndbox"):  # roLabelImg's, with the angle in radians
-        tags = ("cx", "cy", "w", "h", "angle")
-        *place, angle = (number(box.findtext(tag), f"<{tag}>") for tag in tags)
-        boxes.append(rotated(around(*place), math.degrees(angle)))
-    attributes = {
-        (each.findtext("name") or "").strip().lower(): each.findtext("value")
-        for each in element.iterfind("attributes/attribute")
-    }
-    degrees = number(attributes.get("rotation") or 0, "the rotation")  # as CVAT writes it
-    return boxes or [
+    if turned := [texts_in(box) for box in element.iterfind("robndbox")]:  # roLabelImg's
+        return [
+            rotated(around(*box.numbers("cx", "cy", "w", "h")), math.degrees(box.number("angle")))
+            for box in turned
+        ]
+    attributes = map(texts_in, element.iterfind("attributes/attribute"))  # CVAT's
+    degrees = sum(a.number("value", 0) for a in attributes if a.text("name").lower() == "rotation")
+    return [
         rotated(corners([_exact(box.find(tag)) for tag in _CORNERS], _TAGS), degrees)
         for box in element.iterfind("bndbox")
     ]
@@ -81,14 +73,7 @@ def _exact(element: Element | None) -> str | None:
 
 def _polygon_bounds(element: Element) -> Corners:
     points = element.findall("polygon//*")
-    xs, ys = (
-        [
-            number(point.text, f"<{axis}>")
-            for point in points
-            if re.fullmatch(rf"{axis}\d*", point.tag)
-        ]
-        for axis in "xy"
-    )
+    xs, ys = ([p.text for p in points if re.fullmatch(rf"{axis}\d*", p.tag)] for axis in "xy")
     if not xs or not ys:
         raise BadValue("it has no <bndbox>. Add one, or remove the object.")
     # CVAT's export for the LabelMe web tool gives a box's corners before its rotation.
@@ -96,42 +81,33 @@ def _polygon_bounds(element: Element) -> Corners:
     return rotated(enclosing(xs, ys), number(turn[1], "the rotation") if turn else 0)
 
 
-def _image_of(root: Element, file: Path, builder: Builder, split: str | None) -> tuple[str, Path]:
-    written = [(root.findtext(tag) or "").strip() for tag in ("filename", "path")]
-    home = twin_folder(file.parent, "annotations", "JPEGImages")
-    path = home and builder.finder.image_in(home, file.stem)
-    if path := path or builder.find_own_image(file, written, split):
-        return path.name, path
-    name = (parts_of(written[0]) or [f"{file.stem}.jpg"])[-1]
-    in_layout = file.parent.name.lower() == "annotations"
-    usual = file.parent.with_name("JPEGImages") if in_layout else file.parent
-    return name, as_written(name, home or usual)
+def _image_of(said: Record, file: LabelFile) -> Path:
+    folder, stem, written = file.path.parent, file.path.stem, said.text("filename")
+    home = twin_folder(folder, "annotations", "JPEGImages")
+    path = home and file.builder.finder.image_in(home, stem)
+    if path := path or file.find_own_image(written, said.text("path")):
+        return path
+    usual = folder.with_name("JPEGImages") if folder.name.lower() == "annotations" else folder
+    return as_written((parts_of(written) or [f"{stem}.jpg"])[-1], home or usual)
 
 
-def read_all(files: Sequence[LabelFile], builder: Builder) -> None:
-    for file, split in with_listed_splits(files, builder):
-        with builder.at(file):
-            read(file, builder, split)
-
-
-def annotations_beside(image_list: Path) -> Path | None:
+def _annotations_beside(image_list: Path) -> Path | None:
     """The folder of XML files that a list of image names refers to."""
     folders = (child(folder, "Annotations") for folder in image_list.parents[:3])
     found = (f for f in folders if f and any(p.suffix.lower() == ".xml" for p in walk_files(f, 2)))
     return next(found, None)
 
 
-def read_list(image_list: Path, builder: Builder, split: str | None) -> None:
-    folder = annotations_beside(image_list) or image_list.parent
+def read_list(listing: LabelFile) -> None:
+    folder = _annotations_beside(listing.path) or listing.path.parent
     paths = [path for path in walk_files(folder, 4) if path.suffix.lower() == ".xml"]
     by_stem = {listed_name([path.name]): path for path in paths}
     by_name = {listed_name(path.relative_to(folder).parts): path for path in paths}
-    builder.files[image_list] = None
-    for line, name in listed_names(image_list):
-        with builder.at(f"{image_list}, line {line}"):
-            if not (file := by_name.get(name) or by_stem.get(name.rpartition("/")[2])):
+    for line, name in listed_names(listing.path):
+        with listing.at(f"line {line}"):
+            if not (path := by_name.get(name) or by_stem.get(name.rpartition("/")[2])):
                 raise BadValue(f"{folder} has no '{name}.xml'. Add the file, or remove the line.")
-            read(file, builder, split)
+            each_file(read)([LabelFile(path, listing.split, listing.builder)])
 
 
 def write(dataset: Dataset, out: Path) -> None:
@@ -174,7 +150,7 @@ def _add_corners(parent: Element, box: list[float]) -> None:
 
 def _list_evidence(head: Head) -> Evidence:
     is_list = head.suffix == ".txt" and head.lines and not head.rows
-    return Evidence.HINT if is_list and annotations_beside(head.path) else Evidence.NONE
+    return Evidence.hint_if(is_list and _annotations_beside(head.path))
 
 
 FORMAT = Format(
@@ -182,7 +158,7 @@ FORMAT = Format(
     title="Pascal VOC",
     suffixes=(".xml",),
     evidence=lambda head: Evidence.clear_if(head.xml_root == "annotation"),
-    read=read_all,
+    read=each_file(read, with_listed_splits),
     writer=Writer(write, ("names", "ignore", "sizes", "splits", "voc rule"), is_folder=True),
     per_image=True,
 )

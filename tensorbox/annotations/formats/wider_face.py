@@ -5,48 +5,39 @@ this format may add the class.
 """
 
 import re
-from pathlib import Path
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.entry import Entry
+from tensorbox.annotations.builder import Entry, LabelFile
 from tensorbox.annotations.files import child, read_lines
 from tensorbox.annotations.format import Evidence, Format, Head, each_file
-from tensorbox.annotations.locating import as_written
+from tensorbox.annotations.locating import as_written, is_image_name
 from tensorbox.annotations.problems import BadValue
 from tensorbox.annotations.rows import split_row
 from tensorbox.annotations.splits import split_named
 from tensorbox.annotations.values import corners_of_xywh, flag, is_number, text_of
-from tensorbox.media.images import IMAGE_SUFFIXES
 
 _COUNT = re.compile(r"(\d{1,9})[\s,;]*")
 
 
-def _is_name(line: str) -> bool:
-    return f".{line.rpartition('.')[2].lower()}" in IMAGE_SUFFIXES
-
-
 def evidence(head: Head) -> Evidence:
     pairs = zip(head.lines[:4], head.lines[1:], strict=False)
-    return Evidence.clear_if(any(_is_name(a) and _COUNT.fullmatch(b) for a, b in pairs))
+    return Evidence.clear_if(any(is_image_name(a) and _COUNT.fullmatch(b) for a, b in pairs))
 
 
-def read(file: Path, builder: Builder, split: str | None) -> None:
+def read(file: LabelFile) -> None:
     blocks: list[list[tuple[int, str]]] = []
-    for line in read_lines(file):
-        if _is_name(line[1]):
+    for line in read_lines(file.path):
+        if is_image_name(line[1]):
             blocks.append([line])
         elif blocks:
             blocks[-1].append(line)
-    home = child(file.parent.parent, f"WIDER_{split_named([file.name])}", "images")
+    home = child(file.path.parent.parent, f"WIDER_{split_named([file.path.name])}", "images")
     for (first, name), *rest in blocks:
-        with builder.at(origin := f"{file}, line {first}"):
+        with file.at(f"line {first}"):
             name = text_of(name, "the image")
-            path = as_written(name, home) if home else None
-            entry = builder.image(name, file, origin, f"{file}, line", split, path=path)
-            _read_faces(rest, entry, builder)
+            _read_faces(rest, file.image(name, "line", path=home and as_written(name, home)))
 
 
-def _read_faces(lines: list[tuple[int, str]], entry: Entry, builder: Builder) -> None:
+def _read_faces(lines: list[tuple[int, str]], entry: Entry) -> None:
     if not lines or not (count := _COUNT.fullmatch(lines[0][1])):
         raise BadValue("the number of faces must follow the image's name. Add it.")
     rows = [(line, split_row(text)) for line, text in lines[1:]]
@@ -55,11 +46,10 @@ def _read_faces(lines: list[tuple[int, str]], entry: Entry, builder: Builder) ->
     if len(rows) != int(count[1]):
         raise BadValue(f"it announces {count[1]} faces, but {len(rows)} rows follow. Mend either.")
     for line, cells in rows:
-        with builder.at(f"{entry.box_place} {line}"):
+        with entry.at(line):
             name = " ".join(cell for cell in cells[4:] if not is_number(cell))
             invalid = len(cells) >= 10 and flag(cells[7], "invalid")
-            box = corners_of_xywh(cells[:4], "x, y, width or height")
-            builder.box(entry, line, box, name, invalid)
+            entry.box(corners_of_xywh(cells[:4], "x, y, width or height"), name, invalid)
 
 
 FORMAT = Format("wider", "WIDER FACE", (".txt",), evidence, each_file(read))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import yaml
 
-from tensorbox.annotations.builder import Builder
+from tensorbox.annotations.builder import Builder, LabelFile
 from tensorbox.annotations.dataset import Dataset
 from tensorbox.annotations.exporting import boxes_of, copy_image, file_names, size_of
 from tensorbox.annotations.files import child, read_lines, writing
@@ -22,7 +22,7 @@ from tensorbox.annotations.values import is_number, number, whole_number
 from tensorbox.boxes import clipped
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.images import IMAGE_SUFFIXES
+from tensorbox.media.images import images_in
 from tensorbox.system.folders import walk_files
 
 _SAMPLED_ROWS = 500
@@ -49,7 +49,7 @@ class LabelReader:
         """Set the class names of the files that are added from now on."""
         self._names = names
         self._variant = self._variant or ("pose" if has_keypoints else "")
-        self._builder.declare(names.values())
+        self._builder.classes.declare(names.values())
 
     def label_of(self, image: Path) -> Path | None:
         return self._labels_for(image.parent).get(stem_of(image.name))
@@ -64,7 +64,7 @@ class LabelReader:
 
     def add_folder(self, folder: Path, split: str | None) -> None:
         """Add the images below a folder."""
-        images = [path for path in walk_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+        images = images_in(folder)
         self.add_images(images, folder, split)
         for each in dict.fromkeys([folder, *(image.parent for image in images)]):
             self._seen.update(self._labels_for(each).values())
@@ -72,14 +72,11 @@ class LabelReader:
     def add_labels(self, labels: Sequence[Path], split: str | None, negatives: bool) -> None:
         """Add label files of one folder, and with `negatives` the other images beside theirs."""
         folder, by_stem = labels[0].parent, _by_stem(labels)
-        pairs: list[tuple[Path, Path | None]] = []
-        for home in filter(
-            None, (twin_folder(folder, r"labels(_with_ids)?", "images", "JPEGImages"), folder)
-        ):
-            images = [path for path in walk_files(home, 0) if path.suffix.lower() in IMAGE_SUFFIXES]
-            pairs = pairs or [(image, by_stem.get(stem_of(image.name))) for image in images]
+        twin = twin_folder(folder, r"labels(_with_ids)?", "images", "JPEGImages")
+        images = (twin and images_in(twin, 0)) or images_in(folder, 0)
+        pairs = [(image, by_stem.get(stem_of(image.name))) for image in images]
         for label in () if pairs else labels:
-            if image := self._builder.find(label.stem, label, str(label), split):
+            if image := LabelFile(label, split, self._builder).find(label.stem):
                 pairs.append((image, label))
         self._add([pair for pair in pairs if negatives or pair[1]], split)
         self._seen.update(labels)
@@ -97,9 +94,8 @@ class LabelReader:
                 raise Unreadable(label, f"found no image, and YOLO boxes need its size. {cure}")
             builder.warn("stray label file", label, "no image has its name, so it is skipped.")
         if not labelled:
-            raise Unreadable(
-                builder.source, "found no image with a YOLO label file. Check the paths."
-            )
+            message = "found no image with a YOLO label file. Check the paths."
+            raise Unreadable(builder.source, message)
 
     def _labels_for(self, folder: Path) -> dict[str, Path]:
         if folder not in self._listings:
@@ -110,12 +106,10 @@ class LabelReader:
         return self._listings[folder]
 
     def _add(self, pairs: list[tuple[Path, Path | None]], split: str | None) -> None:
-        exact = {
-            label for image, label in pairs if label and stem_of(label.stem) == stem_of(image.name)
-        }
+        exact = {label for image, label in pairs if label and _is_named_after(label, image)}
         owners: dict[Path, Path] = {}
         for image, label in pairs:
-            if label in exact and label and stem_of(label.stem) != stem_of(image.name):
+            if label and label in exact and not _is_named_after(label, image):
                 continue  # the original of an uploaded copy that is there too
             if label and owners.setdefault(label, image) != image:
                 message = f"it may belong to {owners[label]} or {image}. Rename or remove one."
@@ -129,9 +123,8 @@ class LabelReader:
             with suppress(BadValue, Unreadable):  # reading the file will tell
                 for _, line in read_lines(labels[index])[:50]:
                     cells = _cells(line)
-                    rows.append(
-                        SampledRow(index, _values(cells), cells[-1].lstrip("-").isdecimal())
-                    )
+                    values, last = _values(cells), cells[-1]
+                    rows.append(SampledRow(index, values, last.lstrip("-").isdecimal()))
             if len(rows) >= _SAMPLED_ROWS:
                 break
         try:
@@ -140,40 +133,39 @@ class LabelReader:
             raise Unreadable(labels[rows[0].file], str(error)) from None
 
     def _read(self, pair: _Pair, columns: Columns) -> None:
-        builder, (image, label, split, names) = self._builder, pair
-        file = label or image
-        entry = builder.image(image.name, file, str(file), f"{file}, line", split, path=image)
+        image, label, split, names = pair
+        file = LabelFile(label or image, split, self._builder)
+        entry = file.image(image.name, "line", path=image)
         entry.is_vouched = bool(label)
-        if not label or not (lines := read_lines(label)) or not (size := builder.size_of(entry)):
-            return
-        for line_number, line in lines:
-            try:
-                cells = _cells(line)
-                box, score = columns.box_and_score(_values(cells))
-                name = self._name(cells[0], names)
-                builder.box(entry, line_number, in_pixels(box, size), name, score=score)
-            except BadValue as error:
-                builder.fail(f"{label}, line {line_number}", error)
+        if label and (lines := read_lines(label)) and (size := entry.measured()):
+            for line_number, line in lines:
+                with entry.at(line_number):
+                    cells = _cells(line)
+                    box, score = columns.box_and_score(_values(cells))
+                    entry.box(in_pixels(box, size), self._name(cells[0], names), score=score)
 
     def _name(self, cell: str, names: dict[int, str]) -> str:
         if cell in names.values() and not is_number(cell):
             return cell
         class_id = whole_number(cell, "the class", ",")
         if not names:
-            return self._builder.numbered_class(class_id, first=0)
+            return self._builder.classes.numbered(class_id, first=0)
         if class_id not in names:
             known = f"{min(names)} to {max(names)}"
             raise BadValue(f"the class is {class_id}, but only {known} have names. Add its name.")
         return names[class_id]
 
 
+def _is_named_after(label: Path, image: Path) -> bool:
+    return stem_of(label.stem) == stem_of(image.name)
+
+
 def _by_stem(labels: Sequence[Path]) -> dict[str, Path]:
     """Label files by their image's stem: as it is, and as it was before Label Studio's upload."""
     originals = [stem_of(without_upload_prefix(label.stem)) for label in labels]
     uses = Counter(originals)
-    by_original = {
-        stem: label for stem, label in zip(originals, labels, strict=True) if uses[stem] == 1
-    }
+    pairs = zip(originals, labels, strict=True)
+    by_original = {stem: label for stem, label in pairs if uses[stem] == 1}
     return by_original | {stem_of(label.stem): label for label in labels}
 
 
@@ -213,19 +205,13 @@ def write(dataset: Dataset, out: Path) -> None:
                 x1, y1, x2, y2 = inside = clipped(np.array(corners, float), *size).tolist()
                 cut += inside != corners
                 values = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
-                row = [
-                    round(value / side, 10) for value, side in zip(values, size * 2, strict=True)
-                ]
+                row = [round(v / side, 10) for v, side in zip(values, size * 2, strict=True)]
                 if min(row[2:]) > 0:
                     print(label, *row, *([] if score is None else [score]), file=file)
     if cut:
         warn(f"YOLO has no boxes outside the image: cut {count(cut, 'box')} at its edges.")
+    if "train" in splits:  # other trainers insist on a val key
+        splits = {"train": "images/train", "val": "images/train", **splits}
     with writing(out / "data.yaml") as file:
-        # Other trainers insist on a val key.
-        splits = (
-            {"train": "images/train", "val": "images/train", **splits}
-            if "train" in splits
-            else splits
-        )
         document = {**splits, "names": dict(enumerate(dataset.classes))}
         yaml.safe_dump(document, file, allow_unicode=True, sort_keys=False)

@@ -70,11 +70,7 @@ def columns_of(rows: Sequence[SampledRow], variant: str) -> Columns:
         return Columns(has_keypoints=True)
     if variant == "scores":
         return Columns(any_score=True)
-    if (
-        rows
-        and all(len(row.values) == 5 and row.values[4] % 1 for row in rows)
-        and _are_ids(rows, 0)
-    ):
+    if all(len(row.values) == 5 and row.values[4] % 1 for row in rows) and _are_ids(rows, 0):
         return Columns(track_at=0)  # as JDE and FairMOT have it
     odd = [row for row in rows if len(row.values) % 2]
     if long and not odd and _are_ids(rows, -1) and max(row.values[-1] for row in rows) > 1:

@@ -3,29 +3,21 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from tensorbox.annotations.builder import Builder
-from tensorbox.annotations.files import child, parse_json, read_lines, read_text
-from tensorbox.annotations.format import (
-    Evidence,
-    Format,
-    Head,
-    LabelFile,
-    Writer,
-    each_file,
-)
+from tensorbox.annotations.builder import Builder, LabelFile
+from tensorbox.annotations.files import child, parse_json, read_lines, read_settings, read_text
+from tensorbox.annotations.format import Evidence, Format, Head, Writer, each_file
 from tensorbox.annotations.formats.yolo import LabelReader, write
 from tensorbox.annotations.formats.yolo_columns import VARIANTS
 from tensorbox.annotations.locating import as_written, parts_of, twin_folder
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.splits import split_named
-from tensorbox.annotations.text_labels import most_rows
 from tensorbox.annotations.values import is_number, loose_number, text_of, whole_number
 from tensorbox.system.folders import walk_files
 
@@ -44,36 +36,32 @@ _USUAL_WAY = re.compile(
 )
 
 
-def read_yaml(file: Path, builder: Builder, split: str | None) -> None:
-    settings = _yaml(file)
-    _read_splits(settings, file, builder)
+def read_yaml(file: LabelFile) -> None:
+    _read_splits(_yaml(file.path), file.path, file.builder)
 
 
-def read_darknet(file: Path, builder: Builder, split: str | None) -> None:
-    pairs = (line.partition("=") for _, line in read_lines(file))
-    settings = {key.strip().lower(): value.strip(" \t\"'") for key, _, value in pairs}
-    _read_splits(settings, file, builder)
+def read_darknet(file: LabelFile) -> None:
+    _read_splits(read_settings(file.path), file.path, file.builder)
 
 
-def read_list(file: Path, builder: Builder, split: str | None) -> None:
-    reader = LabelReader(builder)
-    reader.use_names(*_names_for(file.parent, builder))
-    images = _listed_images(file, builder, split)
+def read_list(file: LabelFile) -> None:
+    reader = LabelReader(file.builder)
+    reader.use_names(*_names_for(file.path.parent, file.builder))
+    images = _listed_images(file)
     if not any(map(reader.label_of, images)):
-        raise Unreadable(
-            file,
+        raise BadValue(
             "read as a list of images, it leads to no YOLO or Pascal VOC label file. "
-            "Name the labels themselves, or the data set's folder.",
+            "Name the labels themselves, or the data set's folder."
         )
-    reader.add_images(images, file, split)
+    reader.add_images(images, file.path, file.split)
     reader.finish()
 
 
-def read_label_files(files: Sequence[LabelFile], builder: Builder) -> None:
+def read_label_files(files: Iterable[LabelFile]) -> None:
     by_folder = defaultdict(list)
-    for file, split in files:
-        by_folder[file.parent, split].append(file)
-    reader = LabelReader(builder)
+    for file in files:
+        by_folder[file.path.parent, file.split].append(file.path)
+    reader = LabelReader(builder := file.builder)
     for (folder, split), labels in by_folder.items():
         with builder.at(folder):
             reader.use_names(*_names_for(folder, builder))
@@ -99,7 +87,9 @@ def _read_splits(settings: dict[str, Any], file: Path, builder: Builder) -> None
                 if place.is_dir():
                     reader.add_folder(twin_folder(place, "labels", "images") or place, split)
                 else:
-                    reader.add_images(_listed_images(place, builder, split), place, split)
+                    reader.add_images(
+                        _listed_images(LabelFile(place, split, builder)), place, split
+                    )
     if not found:
         where, cause = missing[0] if missing else (str(file), "it has no train, val or test")
         raise Unreadable(where, f"{cause}. Give the path of the images from this file's folder.")
@@ -128,13 +118,13 @@ def _locate(written: str, root: str, folder: Path) -> Path | None:
     return None
 
 
-def _listed_images(file: Path, builder: Builder, split: str | None) -> list[Path]:
-    builder.files[file] = None
+def _listed_images(file: LabelFile) -> list[Path]:
+    file.builder.files[file.path] = None
     images = []
-    for number, line in read_lines(file):
-        with builder.at(origin := f"{file}, line {number}"):
+    for number, line in read_lines(file.path):
+        with file.at(f"line {number}"):
             name = text_of(line.strip('"'), "the image")
-            images.append(builder.find(name, file, origin, split) or _likely(name, file.parent))
+            images.append(file.find(name) or _likely(name, file.path.parent))
     return images
 
 
@@ -230,21 +220,17 @@ def _has_settings(head: Head, sign: str, *alternatives: str) -> Evidence:
 def _rows_evidence(head: Head) -> Evidence:
     def has_fractions(cells: list[str]) -> bool:
         first, *values = map(loose_number, cells)
-        boxes = values[:4], values[1:5] if len(values) == 5 else []  # the second after a track id
-        return first.is_integer() and any(
-            len(b) == 4 and all(abs(v) <= 1.5 for v in b) for b in boxes
-        )
+        boxes = [values[:4], values[1:]] if len(values) == 5 else [values[:4]]  # after a track id
+        return first.is_integer() and any(sum(abs(v) <= 1.5 for v in box) == 4 for box in boxes)
 
-    if most_rows(head, has_fractions):
+    if head.most_rows(has_fractions):
         return Evidence.FITS
-    is_short = most_rows(head, lambda cells: len(cells) == 5 and all(map(is_number, cells)))
-    return Evidence.HINT if is_short else Evidence.NONE  # the reader will say that it is in pixels
+    is_short = head.most_rows(lambda cells: len(cells) == 5 and all(map(is_number, cells)))
+    return Evidence.hint_if(is_short)  # the reader will say that it is in pixels
 
 
 def _list_evidence(head: Head) -> Evidence:
-    return (
-        Evidence.HINT if head.suffix == ".txt" and head.lines and not head.rows else Evidence.NONE
-    )
+    return Evidence.hint_if(head.suffix == ".txt" and head.lines and not head.rows)
 
 
 YAML = Format(

@@ -42,10 +42,8 @@ class Preview:
         rows, columns = ((np.arange(side) / square).astype(int) for side in (height, width))
         shares = counts / max(counts.max(), 1)
         colours = np.dstack([_colours(shares), np.where(counts > 0, _OPACITY, 0)]).astype(np.uint8)
-        picture, heat = (
-            Image.fromarray(self.image),
-            Image.fromarray(colours[rows[:, None], columns]),
-        )
+        picture = Image.fromarray(self.image)
+        heat = Image.fromarray(colours[rows[:, None], columns])
         picture.paste(heat, mask=heat)
         side = square / self._scale
         text = f"0 to {counts.max():,.0f} in a square of {side:,.0f} px; {len(found):,} in all"

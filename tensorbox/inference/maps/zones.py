@@ -8,7 +8,8 @@ import numpy as np
 
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.formats.csv_table import as_text
-from tensorbox.annotations.layers import read_layer
+from tensorbox.annotations.layers import read_areas
+from tensorbox.annotations.problems import Log
 from tensorbox.boxes import centres
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections
@@ -24,14 +25,15 @@ class Zones:
     """Counts for the polygons in `file`. Raises at once if they lie on none of the `rasters`."""
 
     def __init__(self, file: Path, rasters: Sequence[Path]) -> None:
-        shapely, layer = geo("shapely"), read_layer(file.absolute(), "zones")
-        if (shapely.get_dimensions(layer.shapes) != 2).any() or not rasters:
-            raise TensorBoxError(f"--zones {file}: it takes polygons, which lie on rasters.")
-        attributes = layer.attributes
-        texts = [key for key, value in attributes[0].items() if isinstance(value, str)]
-        column = next((key for key in (*_NAME_COLUMNS, *texts) if key in attributes[0]), "")
-        self._names = [str(each.get(column) or n) for n, each in enumerate(attributes, start=1)]
-        self._covered = np.zeros(len(attributes))
+        shapely, layer = geo("shapely"), read_areas(file.absolute(), "zones")
+        if not rasters:
+            raise TensorBoxError(f"--zones {file}: zones lie on rasters. Give a GeoTIFF to count.")
+        texts = [key for key, value in layer.attributes[0].items() if isinstance(value, str)]
+        column = layer.column(*_NAME_COLUMNS, *texts)
+        with Log(read_on=False).at(file):
+            names = [each.text(column) for each in layer.attributes]
+        self._names = [name or str(number) for number, name in enumerate(names, start=1)]
+        self._covered = np.zeros(len(self._names))
         self._counts: dict[str, np.ndarray] = {}
         self._shapes: dict[Path, tuple[np.ndarray, np.ndarray]] = {}
         for path in rasters:

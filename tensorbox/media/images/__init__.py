@@ -52,6 +52,11 @@ class EncodedImage(io.BytesIO):
         return self.name
 
 
+def images_in(folder: Path, max_depth: int = 64) -> list[Path]:
+    """The files below a folder that have an image's extension."""
+    return [path for path in walk_files(folder, max_depth) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
 def find_images(folder: Path) -> list[Path]:
     """The images in a folder and all below it, sorted. Says how many other files there are."""
     files = sorted(walk_files(Path(folder)))
@@ -71,8 +76,9 @@ def read_image(
     is the rule for pixels of more than 8 bits; give the model's own, `hypes.contrast`.
     """
     with _opened(path) as image:
-        as_stored = _labelled_as_stored(image, labelled_size)
-        orientation = 1 if as_stored else image.orientation
+        width, height = image.stored_size
+        ignores_turn = width != height and tuple(labelled_size or ()) == (width, height)
+        orientation = 1 if ignores_turn and _is_sideways(image.orientation) else image.orientation
         pixels = image.pixels(contrast)
         if image.has_more_pages:
             warn_once(
@@ -156,7 +162,6 @@ def _decoders() -> list[str]:
 
 @contextmanager
 def _opened(path: Path | EncodedImage) -> Iterator[_Picture | Bands]:
-    too_large = f"it has more than {MAX_PIXELS:,} pixels. Save it as a TIFF, or cut it up."
     try:
         if not isinstance(path, EncodedImage) and Path(path).exists() and not Path(path).is_file():
             raise OSError("not a file")  # opening a pipe would wait for ever
@@ -171,7 +176,10 @@ def _opened(path: Path | EncodedImage) -> Iterator[_Picture | Bands]:
     except FileNotFoundError:
         raise TensorBoxError(f"{path}: the image is missing. Check its path.") from None
     except Image.DecompressionBombError:
-        cause = too_large
+        cause = (
+            f"it has more than {MAX_PIXELS:,} pixels. Cut it up. As a TIFF, it can be labelled in "
+            "QGIS or QuPath, and given whole to `train` and `predict`."
+        )
     except UnidentifiedImageError:
         cause = "it is empty, damaged or not an image. Save it again as JPEG or PNG, or remove it."
     except Exception as error:  # on damaged data, decoders raise errors of nearly every type
@@ -195,14 +203,6 @@ def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
     swap, reverse_rows, reverse_columns = _TURNS.get(orientation, _TURNS[1])
     pixels = pixels.swapaxes(0, 1) if swap else pixels
     return pixels[:: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
-
-
-def _labelled_as_stored(image: _Picture | Bands, labelled_size: Size | None) -> bool:
-    """Whether the size in the labels shows that they ignore a quarter turn."""
-    if labelled_size is None or not _is_sideways(image.orientation):
-        return False
-    width, height = image.stored_size
-    return width != height and tuple(labelled_size) == (width, height)
 
 
 def _is_deep_colour(image: Image.Image) -> bool:

@@ -16,6 +16,7 @@ from tensorbox.media.images.contrast import Contrast, to_8_bits
 if TYPE_CHECKING:
     from tifffile import TiffFile
 
+TIFF_SUFFIXES = (".tif", ".tiff")
 MAX_SAMPLE_BYTES = 4 * 2**30  # all bands are decoded, though three are used
 
 _MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -107,15 +108,14 @@ def bands_in(file: IO[bytes], name: str) -> Bands | None:
 
 def tiff_facts(path: Path) -> tuple[tuple[int, int], bool]:
     """A TIFF's width and height, and whether it has coordinates. Any other file has zeros."""
-    if path.suffix.lower() in (".tif", ".tiff") and os.path.isfile(path):  # noqa: PTH113
+    if path.suffix.lower() in TIFF_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
         import tifffile
 
         with suppress(Exception), tifffile.TiffFile(path) as tiff:  # reading it will tell
             page = tiff.pages.first
             has_grid = _PIXEL_SCALE in page.tags or _TRANSFORMATION in page.tags
-            return (page.imagewidth, page.imagelength), has_grid or path.with_suffix(
-                ".tfw"
-            ).is_file()
+            has_world_file = path.with_suffix(".tfw").is_file()
+            return (page.imagewidth, page.imagelength), has_grid or has_world_file
     return (0, 0), False
 
 
