@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +14,7 @@ from tensorbox.annotations import ANY_CLASS, Annotation, Dataset, Problem
 from tensorbox.boxes import areas, centres, clipped, sizes
 from tensorbox.console import count, progress_bar, say
 from tensorbox.errors import TensorBoxError
+from tensorbox.hypes.sections import Data
 from tensorbox.media.images import Size
 from tensorbox.media.rasters import Raster, Window, is_raster, open_raster
 from tensorbox.system.files import replacing
@@ -26,16 +27,19 @@ _SAMPLED_RASTERS = 50
 
 
 def in_blocks(
-    dataset: Dataset, resolution: float | None, skip_bad: bool, problems: list[Problem]
+    dataset: Dataset, data: Data, earlier: Iterable[Path], problems: list[Problem]
 ) -> Dataset:
-    """Replace each raster by its blocks, in the cache, with pixels of `resolution` metres.
+    """Replace each raster by its blocks, in the cache, at the ground resolution of `data`.
 
-    By default that is the median of the rasters' own. The result records it.
+    By default that is the median of the rasters' own. The result records it. A run holds out
+    blocks, so a raster keeps the grid of any `earlier` ones, however its labels have changed.
     """
     images = dataset.annotations
     own = _median_resolution(dataset)
-    resolution = own and (resolution or own)
+    resolution = own and (data.ground_resolution or own)
+    grids = dict(path.parent.name.rpartition("_")[::2] for path in earlier)
     blocks: list[Annotation] = []
+    damage: list[Problem] = []
     for image in images:
         if not image.is_ground:
             blocks.append(image)
@@ -45,16 +49,18 @@ def in_blocks(
             middles = centres(image.boxes[~image.ignore])
             astray = ((middles < 0) | (middles > raster.size)).any(axis=1)
             is_small = len(images) >= _ENOUGH_IMAGES and max(raster.size) <= _LONGEST_UNCUT
-            if astray.sum() > len(middles) / 5 or (
-                zoom == 1 and (is_small or max(raster.size) <= _SIDES[0])
-            ):
+            needs_no_cut = zoom == 1 and (is_small or max(raster.size) <= _SIDES[0])
+            if needs_no_cut or astray.sum() > len(middles) / 5:
                 blocks.append(image)  # boxes that miss it are for the check of the boxes to report
-            else:
-                cut = list(_blocks_of(image, raster, zoom, skip_bad, problems))
-                blocks += cut
-                if len(images) < _ENOUGH_IMAGES:
-                    images_made = count(len(cut), "image")
-                    say(f"The labelled ground of {image.path.name} is cut into {images_made}.")
+                continue
+            name = _digest(raster.path, zoom)
+            grid = grids.get(name) or _grid_for(image, raster.size, zoom)
+            folder = cache_folder().resolve() / "blocks" / f"{name}_{grid}"
+            cut = list(_blocks_of(image, raster, zoom, folder, damage))
+        blocks += cut
+        if len(images) < _ENOUGH_IMAGES:
+            say(f"The labelled ground of {image.path.name} is cut into {count(len(cut), 'image')}.")
+    problems += [replace(each, fatal=not data.skip_bad_images) for each in damage]
     return replace(dataset, annotations=tuple(blocks), ground_resolution=resolution)
 
 
@@ -69,15 +75,20 @@ def _median_resolution(dataset: Dataset) -> float | None:
     return sorted(found)[len(found) // 2] if found and np.isfinite(found).all() else None
 
 
-def _blocks_of(
-    image: Annotation, raster: Raster, zoom: float, skip_bad: bool, problems: list[Problem]
-) -> Iterator[Annotation]:
-    # A run holds blocks out by their names, so their grid must not move when labels are corrected.
+def _grid_for(image: Annotation, size: Size, zoom: float) -> str:
+    """How many blocks lie across and down, as in '8x5'."""
     longest = np.percentile(sizes(image.boxes[~image.ignore]), 90) if not image.ignore.all() else 1
     least = 2 ** math.ceil(math.log2(_OBJECTS_ACROSS * longest * zoom))
-    side = max(np.clip(math.sqrt(math.prod(raster.size)) * zoom / 5, *_SIDES), least) / zoom
-    xs, ys = (np.linspace(0, n, math.ceil(n / side) + 1).round().astype(int) for n in raster.size)
-    folder = cache_folder().resolve() / "blocks" / _digest(raster.path, zoom)
+    side = max(np.clip(math.sqrt(math.prod(size)) * zoom / 5, *_SIDES), least) / zoom
+    return "x".join(str(math.ceil(length / side)) for length in size)
+
+
+def _blocks_of(
+    image: Annotation, raster: Raster, zoom: float, folder: Path, damage: list[Problem]
+) -> Iterator[Annotation]:
+    """The name of the `folder` ends in the grid."""
+    grid = zip(raster.size, map(int, folder.name.rpartition("_")[2].split("x")), strict=True)
+    xs, ys = (np.linspace(0, length, number + 1).round().astype(int) for length, number in grid)
     with progress_bar(f"Cutting {raster.path.name}", len(ys)) as advance:
         for row, (y1, y2) in enumerate(pairwise(ys.tolist())):
             band = image.only((image.boxes[:, 1] < y2) & (image.boxes[:, 3] > y1))
@@ -90,9 +101,7 @@ def _blocks_of(
                     if _has_labelled_ground(block, size) and _saved(raster, window, size, path):
                         yield block
                 except TensorBoxError as error:
-                    problems.append(
-                        Problem("unreadable image", image.origin, str(error), not skip_bad)
-                    )
+                    damage.append(Problem("unreadable image", image.origin, str(error)))
             advance(row + 1)
 
 
@@ -103,7 +112,7 @@ def _labels_in(image: Annotation, window: Window, size: Size, path: Path) -> Ann
     is_own = ((centres(boxes) >= 0) & (centres(boxes) < size)).all(axis=1)
     boxes = clipped(boxes, *size)
     block = replace(image, path=path, boxes=boxes, ignore=image.ignore | ~is_own, size=size)
-    return block.only(areas(boxes) > 0)
+    return replace(block, cut_from=image.path).only(areas(boxes) > 0)
 
 
 def _has_labelled_ground(block: Annotation, size: Size) -> bool:

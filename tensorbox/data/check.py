@@ -27,10 +27,9 @@ def box_problems(dataset: Dataset) -> Iterator[Problem]:
     def problem(kind: str, row: np.integer, remark: str) -> Problem:
         annotation = dataset.annotations[table.images[row]]
         corners = ", ".join(f"{value:g}" for value in table.boxes[row].tolist())
-        box = (
-            f"the '{dataset.classes[table.labels[row]]}' box ({corners}) of {annotation.path.name}"
-        )
-        return Problem(kind, table.place(dataset, row), f"{box} {remark}", False)
+        name = dataset.classes[table.labels[row]]
+        message = f"the '{name}' box ({corners}) of {annotation.path.name} {remark}"
+        return Problem(kind, table.place(dataset, row), message)
 
     image_sizes = np.array([a.size or (np.inf, np.inf) for a in dataset.annotations])
     limits = np.tile(image_sizes.reshape(-1, 2)[table.images], 2)  # [n, 4]
@@ -101,14 +100,12 @@ def slip_problems(*datasets: Dataset) -> Iterator[Problem]:
             pair = plain[name], plain[meant]
             if pair[0] == pair[1] or (rare and (_one_slip(*pair) or _stray_keys(*pair))):
                 rename = f"data.rename={json.dumps({name: meant}, ensure_ascii=False)}"
-                yield Problem(
-                    "suspected typing slip",
-                    _first_use(name, datasets),
+                message = (
                     f"'{name}' ({count(counts[name], 'box')}) is very like '{meant}' "
                     f"({count(counts[meant], 'box')}). If they are one class, use "
-                    f"{command_line('--set', rename)}.",
-                    False,
+                    f"{command_line('--set', rename)}."
                 )
+                yield Problem("suspected typing slip", _first_use(name, datasets), message)
                 break
 
 

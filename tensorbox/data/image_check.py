@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,24 +23,19 @@ _WORK_PER_BYTE, _WORK_PER_FILE = 3, 50_000
 _END_MARKERS = (b"\xff\xd9", b"IEND")  # of JPEG and PNG
 
 
-@dataclass(frozen=True)
-class CheckedImages:
-    """What `check_images` found."""
-
-    dataset: Dataset  # with the true size wherever a header was read
-    problems: list[Problem]
-    unreadable: set[Path]
-
-
 def without(dataset: Dataset, paths: set[Path]) -> Dataset:
     """The data set less the images at `paths`."""
     kept = (annotation for annotation in dataset.annotations if annotation.path not in paths)
     return replace(dataset, annotations=tuple(kept)) if paths else dataset
 
 
-def check_images(dataset: Dataset, skip_bad: bool, sample_seed: int | None = None) -> CheckedImages:
-    """Decode every image or, given a seed, look for every file and open a sample of them."""
-    problems: list[Problem] = []
+def check_images(
+    dataset: Dataset, skip_bad: bool, problems: list[Problem], sample_seed: int | None = None
+) -> tuple[Dataset, set[Path]]:
+    """Decode every image or, given a seed, look for every file and open a sample of them.
+
+    Returns the set with the true size wherever a header was read, and the unreadable images.
+    """
     if sample_seed is None and len(dataset.annotations) > _SAMPLE_HEADERS:
         dataset = fitted(dataset, problems, skip_bad, sample=None)  # reading looked at only some
     annotations = list(dataset.annotations)
@@ -78,16 +73,12 @@ def check_images(dataset: Dataset, skip_bad: bool, sample_seed: int | None = Non
             "missing. Put the folder there, or give a folder that holds both it and the labels."
         )
     cure = " To leave such images out, use --set data.skip_bad_images=true."
-    problems += [
-        Problem(
-            "missing image" if index in missing else "unreadable image",
-            annotations[index].origin or str(dataset.source),
-            message + (" Such images are left out." if skip_bad else cure),
-            not skip_bad,
-        )
-        for index, message in sorted(failures.items())
-    ]
-    return CheckedImages(replace(dataset, annotations=tuple(annotations)), problems, unreadable)
+    for index, message in sorted(failures.items()):
+        kind = "missing image" if index in missing else "unreadable image"
+        message += " Such images are left out." if skip_bad else cure
+        place = annotations[index].origin or str(dataset.source)
+        problems.append(Problem(kind, place, message, not skip_bad))
+    return replace(dataset, annotations=tuple(annotations)), unreadable
 
 
 def _lost_folders(missing: dict[int, Path]) -> dict[Path, list[int]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from itertools import islice
 
 import numpy as np
 from PIL import Image
@@ -31,9 +32,7 @@ def without_test_images(train: Dataset, test: Dataset, problems: list[Problem]) 
     for image, twin in twins.items():
         fact = "is in the test set too" if image.path == twin.path else f"is a copy of {twin.path}"
         message = f"the training image {image.path} {fact}, so {outcome}."
-        problems.append(
-            Problem("leaked test image", twin.origin or str(test.source), message, False)
-        )
+        problems.append(Problem("leaked test image", twin.origin or str(test.source), message))
     return train if is_deliberate else rest
 
 
@@ -46,16 +45,15 @@ def _twins(
     keys = [(id.digest or id.path, image.frame) for id, image in zip(ids, images, strict=True)]
     tested = {(id.path, a.frame): a for id, a in zip(ids, test, strict=False)}
     tested |= dict(zip(keys, test, strict=False))
-    others = []
-    for index in range(len(test), len(images)):
-        image = images[index]
-        if twin := tested.get((ids[index].path, image.frame)) or tested.get(keys[index]):
+    others, their_ids = [], []
+    for image, id, key in islice(zip(images, ids, keys, strict=True), len(test), None):
+        if twin := tested.get((id.path, image.frame)) or tested.get(key):
             yield image, twin
         else:
-            others.append(index)
-    rest = [images[index] for index in others]
+            others.append(image)
+            their_ids.append(id)
     yield from _saved_anew(
-        [rest[index] for index in affordable(rest, [ids[index] for index in others])],
+        [others[index] for index in affordable(others, their_ids)],
         [test[index] for index in affordable(test, ids)],
     )
 

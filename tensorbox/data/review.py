@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tensorbox.annotations import UNNAMED, Dataset, Problem, split_of
+from tensorbox.annotations import UNNAMED, Dataset, Problem, renamed_where_present, split_of
 from tensorbox.console import count
 from tensorbox.data.check import box_problems, class_counts
 from tensorbox.data.holdout import hold_out_again, is_held_out
 from tensorbox.data.image_check import check_images, without
 from tensorbox.data.leaks import without_test_images
 from tensorbox.data.sources import read_sources
-from tensorbox.data.splits import renamed_where_present, select_sets
+from tensorbox.data.splits import select_sets
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Data
 
@@ -32,10 +32,10 @@ def review(data: Data) -> Review:
     unreadable: set[Path] = set()
 
     def checked(dataset: Dataset) -> Dataset:
-        images = check_images(dataset, data.skip_bad_images)
-        problems.extend([*images.problems, *box_problems(images.dataset)])
-        unreadable.update(images.unreadable)
-        return images.dataset
+        dataset, bad = check_images(dataset, data.skip_bad_images, problems)
+        problems.extend(box_problems(dataset))
+        unreadable.update(bad)
+        return dataset
 
     given, given_test = read_sources(data, problems)
     source = checked(given)
@@ -50,7 +50,7 @@ def review(data: Data) -> Review:
     try:
         train, test = select_sets(data, source, test_source, problems)
     except TensorBoxError as error:
-        problems.append(Problem("class mismatch", "hypes", str(error), True))
+        problems.append(Problem("class mismatch", "hypes", str(error), fatal=True))
         plain = data.model_copy(update={"classes": [], "rename": {}})
         train, test = select_sets(plain, split_of(source, "train") or source, None, [])
     if test is not None and is_held_out(test):
@@ -71,7 +71,7 @@ def _untrained(train: Dataset, data: Data, sets: Iterable[Dataset]) -> Iterator[
     learned = {name.casefold() for name in class_counts(train)}
     if not learned:
         message = "the training set has no boxes, so `train` will refuse it. Label some objects."
-        yield Problem("empty training set", str(train.source), message, False)
+        yield Problem("empty training set", str(train.source), message)
     elif not data.classes and not data.truncate_data and learned != {UNNAMED}:
         known = {*learned, UNNAMED}
         for dataset in sets:
@@ -82,7 +82,7 @@ def _untrained(train: Dataset, data: Data, sets: Iterable[Dataset]) -> Iterator[
                         f"'{name}' ({count(boxes, 'box')}) is in no training image, so it is "
                         "neither learned nor scored. Move some of its images to the training set."
                     )
-                    yield Problem("test-only class", str(dataset.source), message, False)
+                    yield Problem("test-only class", str(dataset.source), message)
 
 
 def _by_split(dataset: Dataset, otherwise: str) -> dict[str, Dataset]:

@@ -130,16 +130,13 @@ def _frames(images: Sequence[Annotation], places: list[tuple[str, int]]) -> Iter
     for members in (each for each in series.values() if len(each) > 1):
         indices = [index for _, index in sorted(members)]
         first = images[indices[0]]
-        if first.frame is not None or first.ignore_rule == "mot" or _is_named_as_video(first):
+        is_named = _VIDEO_WORDS.search(first.path.stem)
+        if first.frame is not None or first.ignore_rule == "mot" or is_named:
             yield from ((a, b, ALIKE) for a, b in pairwise(indices))
         elif _boxes_move_smoothly([images[index] for index in indices]):
             # One series may hold many clips, which are parted where the boxes jump.
             pairs = pairwise(indices)
             yield from ((a, b, ALIKE) for a, b in pairs if _overlap(images[a], images[b]) > 0.2)
-
-
-def _is_named_as_video(image: Annotation) -> bool:
-    return _VIDEO_WORDS.search(image.path.stem) is not None
 
 
 def _boxes_move_smoothly(series: list[Annotation]) -> bool:

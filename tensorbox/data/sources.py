@@ -1,18 +1,13 @@
 """Reading the labels that the `data` keys name: one set or several, less doubtful predictions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tensorbox.annotations import (
-    Annotation,
-    Dataset,
-    Problem,
-    absolute_path,
-    read_dataset,
-    renamed_where_present,
-)
+from tensorbox.annotations import Dataset, Problem, absolute_path, read_dataset
+from tensorbox.annotations.classes import renamed_where_present
 from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.annotations.merging import merged
 from tensorbox.annotations.problems import report
@@ -23,21 +18,20 @@ from tensorbox.hypes.sections import Data
 
 
 def read_sources(
-    data: Data, problems: list[Problem] | None = None
+    data: Data, problems: list[Problem] | None = None, earlier: Sequence[Path] = ()
 ) -> tuple[Dataset, Dataset | None]:
     """The training labels and the test labels, if any. If they are the same, so are the results.
 
-    `problems` is as for `read_dataset`.
+    `problems` is as for `read_dataset`. `earlier` are images that other runs have used.
     """
-    source = read_training_labels(data, problems)
-    if not data.test_idl:
-        return source, None
+    if Path(data.test_idl).name == HELD_OUT_FILE and not tests_on_source(data):
+        recorded = read_dataset(data.test_idl, problems)  # the caller finds its images again
+        return read_training_labels(data, problems, _paths(recorded)), recorded
+    source = read_training_labels(data, problems, earlier)
     if tests_on_source(data):
-        return source, source
-    if Path(data.test_idl).name == HELD_OUT_FILE:  # the caller finds its images in `source`
-        return source, read_dataset(data.test_idl, problems)
+        return source, source if data.test_idl else None
     keys = data.model_copy(update={"ground_resolution": source.ground_resolution})
-    return source, _read(data.test_idl, keys, problems)
+    return source, _read(data.test_idl, keys, problems, earlier)
 
 
 def tests_on_source(data: Data) -> bool:
@@ -45,12 +39,14 @@ def tests_on_source(data: Data) -> bool:
     return not data.test_idl or absolute_path(data.train_idl) == absolute_path(data.test_idl)
 
 
-def read_training_labels(data: Data, problems: list[Problem] | None = None) -> Dataset:
+def read_training_labels(
+    data: Data, problems: list[Problem] | None = None, earlier: Sequence[Path] = ()
+) -> Dataset:
     """`data.train_idl` and `data.more_train_idl` as one data set, with all its splits."""
     paths = dict.fromkeys(map(absolute_path, [data.train_idl, *data.more_train_idl]))
     sets: list[Dataset] = []
     for path in paths:
-        sets.append(_read(path, data, problems))
+        sets.append(_read(path, data, problems, earlier))
         data = data.model_copy(update={"ground_resolution": sets[0].ground_resolution})
     return sets[0] if len(sets) == 1 else merged(sets, problems)
 
@@ -62,16 +58,22 @@ def read_labels(path: str | Path, data: Data) -> Dataset:
     under the class names that `data.rename` gives.
     """
     if Path(path).name != HELD_OUT_FILE:
-        return _read(path, data, None)
+        return _read(path, data, None, ())
     recorded = read_dataset(path)
     if not (data.train_idl and absolute_path(data.train_idl).exists()):
         warn(f"the run's labels are not there, so {path} is scored with the boxes they had then.")
         return recorded
-    labels = renamed_where_present(read_training_labels(data), data.rename)
+    labels = renamed_where_present(read_training_labels(data, None, _paths(recorded)), data.rename)
     return hold_out_again(labels, recorded)[1]
 
 
-def _read(path: str | Path, data: Data, problems: list[Problem] | None) -> Dataset:
+def _paths(dataset: Dataset) -> list[Path]:
+    return [image.path for image in dataset.annotations]
+
+
+def _read(
+    path: str | Path, data: Data, problems: list[Problem] | None, earlier: Sequence[Path]
+) -> Dataset:
     """Read one file or folder as the truth, in the way that the `data` keys say."""
     is_apart = not tests_on_source(data) and absolute_path(path) == absolute_path(data.test_idl)
     dataset = read_dataset(
@@ -86,7 +88,7 @@ def _read(path: str | Path, data: Data, problems: list[Problem] | None) -> Datas
     )
     found: list[Problem] = []
     dataset = _without_doubtful_boxes(dataset, data, found)
-    dataset = in_blocks(dataset, data.ground_resolution, data.skip_bad_images, found)
+    dataset = in_blocks(dataset, data, earlier, found)
     report(found, problems)
     return dataset
 
@@ -102,12 +104,9 @@ def _without_doubtful_boxes(dataset: Dataset, data: Data, problems: list[Problem
         f"{data.min_score:g}, and took the rest for the truth. Correct them first if you can. "
         "To change the limit, train with --set data.min_score=SCORE."
     )
-    problems.append(Problem("predicted set", str(dataset.source), message, False))
-    kept = tuple(_from_score(each, data.min_score) for each in dataset.annotations)
-    return replace(dataset, annotations=kept)
-
-
-def _from_score(image: Annotation, least: float) -> Annotation:
-    if image.scores is None:
-        return image
-    return image.only((image.scores >= least) | (image.scores == NO_SCORE))
+    problems.append(Problem("predicted set", str(dataset.source), message))
+    kept = (
+        a if a.scores is None else a.only((a.scores >= data.min_score) | (a.scores == NO_SCORE))
+        for a in dataset.annotations
+    )
+    return replace(dataset, annotations=tuple(kept))

@@ -2,15 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
-from tensorbox.annotations import (
-    Dataset,
-    Problem,
-    renamed_where_present,
-    split_of,
-    used_classes,
-    with_classes,
-)
+from tensorbox.annotations import Dataset, Problem, split_of
+from tensorbox.annotations.classes import renamed_where_present, used_classes, with_classes
 from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import command_line, count, say, warn
 from tensorbox.data.check import box_problems, slip_problems
@@ -43,23 +38,22 @@ def load_splits(data: Data, seed: int, history: History | None = None) -> Splits
     """
     history = history or History()
     problems: list[Problem] = []
-    train, test = select_sets(data, *read_sources(data), problems, warn_test_only=True)
+    earlier = [Path(image.path) for image in (*history.trained, *history.tested)]
+    sources = read_sources(data, earlier=earlier)
+    train, test = select_sets(data, *sources, problems, warn_test_only=True)
 
     # The whole training set is checked before any of it is held out, so that a resumed run
     # opens the same sample and skips the same images.
-    images = check_images(train, data.skip_bad_images, seed)
-    train = without(images.dataset, images.unreadable)
-    problems += [*images.problems, *box_problems(train)]
+    train = without(*check_images(train, data.skip_bad_images, problems, seed))
+    problems += box_problems(train)
     if test is not None:
         if is_held_out(test):
             train, test = hold_out_again(train, test)
-        images = check_images(test, data.skip_bad_images, seed)
-        test = without(images.dataset, images.unreadable)
-        found, known = images.problems, set(problems)  # an image in both sets is checked twice
+        test = without(*check_images(test, data.skip_bad_images, problems, seed))
         if not is_held_out(test):
-            found += box_problems(test)
-            train = without_test_images(train, test, found)
-        problems += [problem for problem in found if problem not in known]
+            problems += box_problems(test)
+            train = without_test_images(train, test, problems)
+    problems = list(dict.fromkeys(problems))  # an image in both sets is checked twice
     _raise_first_error(problems, data)
     warn_once_per_kind(problems)
     _require_boxes(train, data)
@@ -153,7 +147,7 @@ def _unlearnable_classes(given: Dataset, chosen: Dataset) -> Iterator[Problem]:
         if name not in learned:
             hint = did_you_mean(name, used_classes(given)) or " Label some, or do not list it."
             message = f"no training box is a '{name}', which data.classes lists.{hint}"
-            yield Problem("unlearnable class", str(given.source), message, False)
+            yield Problem("unlearnable class", str(given.source), message)
 
 
 def _raise_first_error(problems: list[Problem], data: Data) -> None:

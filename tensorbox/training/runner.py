@@ -178,7 +178,7 @@ def _resume_advised(run: Path, loop: Loop) -> Iterator[None]:
 
 
 def _say_result(loop: Loop, recorder: Recorder, splits: Splits) -> None:
-    run, end, image = _shown(recorder.folder), loop.position, splits.test.annotations[0].path
+    run, end, image = _shown(recorder.folder), loop.position, splits.test.annotations[0]
     say(
         f"\nTraining {end.ended} at step {end.step}, after {loop.clock.seconds:.0f} s. "
         f"The steps waited {loop.pace.waiting_share:.1%} of their time for data."
@@ -192,8 +192,9 @@ def _say_result(loop: Loop, recorder: Recorder, splits: Splits) -> None:
     for line in closing_lines(recorder.validations, splits, end.samples - end.first_sample, extend):
         say(line)
     evaluate = command_line("tensorbox", "evaluate", "--weights", run, "--out", run / "scores")
+    example = _shown(image.cut_from or image.path)
     predict = command_line(
-        "tensorbox", "predict", _shown(image), "--weights", run, "--out", run / "found"
+        "tensorbox", "predict", example, "--weights", run, "--out", run / "found"
     )
     say(f"Next:\n  {evaluate}\n  {predict}")
 
