@@ -20,25 +20,13 @@ _PRINTED_PER_KIND = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH", help="a label file or a data set's folder")
-    parser.add_argument(
-        "--test_boxes", metavar="PATH", action=Once, help="a test set to check beside it"
-    )
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a label file or a data set's folder")
+    add("--test_boxes", metavar="PATH", action=Once, help="a test set to check beside it")
     add_label_arguments(parser)
-    parser.add_argument(
-        "--hypes",
-        metavar="FILE_OR_NAME",
-        help="the hypes that you will train with (default: the same as for train)",
-    )
-    parser.add_argument(
-        "--set", metavar="KEY=VALUE", action="append", default=[], help="change a key; repeatable"
-    )
-    parser.add_argument(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        help=f"folder for the report and the contact sheet (default: {_DEFAULT_OUT})",
-    )
+    add("--hypes", metavar="FILE_OR_NAME", help="those you will train with (default: as for train)")
+    add("--set", metavar="KEY=VALUE", action="append", default=[], help="change a key; repeatable")
+    add("--out", metavar="DIR", type=Path, help=f"folder for the report (default: {_DEFAULT_OUT})")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -54,12 +42,9 @@ def run(options: argparse.Namespace) -> int:
     hypes_name = options.hypes or DEFAULT_HYPES
     given = load_hypes(hypes_name, _overrides(options))
     found = review(given.data)
-    if (
-        len(found.problems) == 1
-        and found.problems[0].fatal
-        and not any(each.annotations for each in found.sets.values())
-    ):
-        raise TensorBoxError(str(found.problems[0]))  # nothing was read, so nothing can be reported
+    is_unread = not any(each.annotations for each in found.sets.values())
+    if is_unread and len(found.problems) == 1 and found.problems[0].fatal:
+        raise TensorBoxError(str(found.problems[0]))  # there is nothing else to report
     train, hypes = found.train, given
     figures = [*description_lines(found.sets), ""]
     if class_counts(train):

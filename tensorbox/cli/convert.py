@@ -2,26 +2,18 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.console import count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
 
-if TYPE_CHECKING:
-    from tensorbox.annotations import Dataset
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "path", metavar="PATH", help="labels in any supported format: a file, a folder or a zip"
-    )
-    parser.add_argument(
-        "out", metavar="OUT", help="the file to write; for voc and yolo, a new folder"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("path", metavar="PATH", help="labels in any supported format: a file, a folder or a zip")
+    add("out", metavar="OUT", help="the file to write; for voc and yolo, a new folder")
+    add(
         "--format",
         help="tensorbox, idl, al, coco, voc, yolo, csv, geojson or gpkg "
         "(default: the one that OUT ends in, else tensorbox)",
@@ -37,7 +29,9 @@ def run(options: argparse.Namespace) -> None:
     out = expanded(options.out)
     format = format_for(out, options.format)
     dataset = read_dataset(options.path, **reading_keys(options))
-    _refuse_to_overwrite(dataset, out)
+    inputs = [dataset.source, *dataset.files, *(each.path for each in dataset.annotations)]
+    if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
+        raise TensorBoxError(f"{out} is part of the input, and would be lost. Name another OUT.")
     dataset = replace(dataset, annotations=each_image_once(dataset))
     if format not in ("voc", "yolo"):  # those two copy all their images
         dataset = with_lasting_images(dataset, out)
@@ -45,9 +39,3 @@ def run(options: argparse.Namespace) -> None:
     images = count(len(dataset.annotations), "image")
     boxes = count(sum(len(each.boxes) for each in dataset.annotations), "box")
     say(f"Read {images} with {boxes} as {dataset.format}. Wrote {out} ({format}).")
-
-
-def _refuse_to_overwrite(dataset: "Dataset", out: Path) -> None:
-    inputs = [dataset.source, *dataset.files, *(each.path for each in dataset.annotations)]
-    if out.exists() and any(path.exists() and path.samefile(out) for path in inputs):
-        raise TensorBoxError(f"{out} is part of the input, and would be lost. Name another OUT.")

@@ -5,13 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorbox.cli.flags import add_label_format_argument, add_model_arguments
+from tensorbox.cli.flags import add_model_arguments
+from tensorbox.cli.label_flags import add_label_arguments, reading_keys
 from tensorbox.console import command_line, count, say
 from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
 
 if TYPE_CHECKING:
     from tensorbox.labelling.project import Project
+
+_LAYERS = (".geojson", ".gpkg", ".shp")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--predictions", metavar="FILE", help="suggest the boxes that `predict` has saved"
     )
     add("--labels", metavar="PATH", help="labels in any format to start from; they are only read")
-    add_label_format_argument(parser)
-    add("--point_size", metavar="PX", help="label with dots, on objects of this many pixels across")
+    add_label_arguments(parser, dots="label with dots, on")
     add("--only", metavar="FILE", help="show only the images whose paths this file lists")
     add("--port", metavar="N", type=int, help="the port on 127.0.0.1 (8642, or any that is free)")
     add("--no_browser", action="store_true", help="print the link without opening it")
@@ -49,11 +51,18 @@ def run(options: argparse.Namespace) -> None:
 def _folder(source: str) -> Path:
     """The folder to label. For a video, it is the one that holds its sampled frames."""
     from tensorbox.labelling.sampling import frames_of
-    from tensorbox.media.images import IMAGE_SUFFIXES
+    from tensorbox.media.images import IMAGE_SUFFIXES, images_in
+    from tensorbox.media.rasters import is_too_large
 
     path = expanded(source)
     if not source or not path.exists():
         raise TensorBoxError(f"{source}: no such folder or video. Check the path.")
+    images = images_in(path) if path.is_dir() else [path]
+    if path.suffix.lower() in _LAYERS or (images and all(map(is_too_large, images))):
+        raise TensorBoxError(
+            f"{source}: the page cannot show a layer, or a raster that is too large to open whole. "
+            "Mark the objects in QGIS or QuPath, and give that layer to `train --train_boxes`."
+        )
     if path.is_dir():
         return path.resolve()
     if path.suffix.lower() in IMAGE_SUFFIXES:
@@ -75,9 +84,12 @@ def _prepare(project: "Project", options: argparse.Namespace) -> None:
         first = project.folder / next(iter(project.listing.ids))
         store.use_dots(PointSize(options.point_size).pixels_in(first))
     if options.labels:
-        format, size = options.label_format or "", store.point_size or ""
-        labels = read_dataset(options.labels, label_format=format, point_size=size)
+        keys = reading_keys(options)
+        keys["point_size"] = store.point_size or ""
+        labels = read_dataset(options.labels, **keys)
         importing.import_labels(labels, project)
+    elif options.raster or options.plots:
+        raise TensorBoxError("--raster and --plots say how to read --labels. Give those too.")
 
     if options.predictions:
         importing.suggest_from(read_dataset(options.predictions), project)

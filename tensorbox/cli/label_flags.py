@@ -8,13 +8,13 @@ from tensorbox.cli.flags import add_label_format_argument
 _KEYS = ("label_format", "point_size", "raster", "plots")
 
 
-def add_label_arguments(parser: argparse.ArgumentParser) -> None:
+def add_label_arguments(parser: argparse.ArgumentParser, dots: str = "read dots as") -> None:
     add_label_format_argument(parser)
     add = parser.add_argument
     add(
         "--point_size",
         metavar="SIZE",
-        help="read dots as objects of this size: 24 for pixels, or 3m on a map",
+        help=f"{dots} objects of this size: 24 (pixels) or 3m (on a map)",
     )
     add("--raster", metavar="FILE", help="the image under a layer of shapes (default: beside it)")
     add("--plots", metavar="FILE", help="a layer of polygons that says which ground is labelled")

@@ -8,6 +8,8 @@ import pytest
 
 from tensorbox.annotations import read_dataset, write_dataset
 from tensorbox.boxes import areas, intersections
+from tensorbox.cli import main
+from tensorbox.data.sources import read_labels
 from tensorbox.data.splits import load_splits
 from tensorbox.errors import TensorBoxError
 from tensorbox.hypes.sections import Data
@@ -141,6 +143,91 @@ def test_one_raster_is_cut_into_blocks_that_hold_each_object_once(field, geojson
             assert (pixels[y1:y2, x1:x2] == 255).all()
     with open_raster(raster) as opened:
         assert splits.train.ground_resolution == opened.resolution == pytest.approx(0.1, 0.01)
+
+
+def test_larger_objects_do_not_move_held_out_ground_into_training(field, geojson, tmp_path):
+    middles = np.random.default_rng(0).uniform(50, (1350, 950), (300, 2))
+    raster, labels = field(np.hstack([middles - 8, middles + 8]), (1400, 1000)), geojson(middles)
+    first = load_splits(Data(train_idl=str(labels), point_size="16"), 1)
+    write_dataset(first.test, record := tmp_path / "held_out.json")
+    larger = Data(train_idl=str(labels), point_size="80")
+
+    def paths(dataset):
+        return {block.path for block in dataset.annotations}
+
+    assert paths(load_splits(larger, 1).train).isdisjoint(paths(first.train))  # a new run's grid
+    resumed = load_splits(larger.model_copy(update={"test_idl": str(record)}), 1)
+    tuned = load_splits(larger, 1, first.history)
+    for later in (resumed, tuned):
+        assert (paths(later.train), paths(later.test)) == (paths(first.train), paths(first.test))
+        assert later.test.annotations[0].cut_from == raster
+    scored = read_labels(record, larger)
+    assert paths(scored) == paths(first.test)
+    assert max(areas(a.boxes[~a.ignore]).max() for a in scored.annotations) == pytest.approx(
+        80 * 80
+    )
+
+
+def test_a_raster_may_have_any_number_of_boxes(field, geojson, tmp_path, monkeypatch):
+    monkeypatch.setattr("tensorbox.annotations.assembling.MAX_BOXES_PER_IMAGE", 3)
+    field([])
+    write_dataset(read_dataset(geojson(DOTS), point_size=10), saved := tmp_path / "saved.json")
+    assert len(objects(read_dataset(saved))) == len(DOTS)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'WKT,class\n"POINT (1050 50)",\n"POINT (20.5 60)",oak',
+        "class,x,y\n-,1050,50\noak,20.5,60",
+        'x,y\n"1,050",50\n20.5,60',
+        "X (px);Y (px)\n1.050;50\n20,5;60",
+        "id,x,y\n1,1050,50\n2,20.5,60",
+        "x,y,ignore\n1050,50,0\n20.5,60,\n90,90,1",
+        "image,x,y,ignore\nfield.tif,1050,50,0\nfield.tif,20.5,60,\nfield.tif,90,90,1",
+    ],
+)
+def test_tables_of_dots_lose_and_move_none(field, tmp_path, table):
+    field([], size=(1100, 100), grid=None)
+    (tmp_path / "trees.csv").write_text(table)
+    dataset = read_dataset(tmp_path / "trees.csv", point_size=10)
+    assert objects(dataset).tolist() == [[1045, 45, 1055, 55], [15.5, 55, 25.5, 65]]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [("x,y\n20,60\n30,", "line 3: y is missing"), ("x;y\n20;60\n1.050;9", "line 3: .*may be 1050")],
+)
+def test_a_doubtful_dot_is_refused(field, tmp_path, table, message):
+    field([], grid=None)
+    (tmp_path / "trees.csv").write_text(table)
+    with pytest.raises(TensorBoxError, match=message):
+        read_dataset(tmp_path / "trees.csv", point_size=10)
+
+
+def test_a_shape_off_the_raster_is_pointed_out_and_plots_must_be_polygons(field, geojson, capsys):
+    field([])
+    labels = geojson([*DOTS, [5000, 50]])
+    assert len(objects(read_dataset(labels, point_size=10))) == len(DOTS)
+    assert "feature 17: it lies outside the raster" in capsys.readouterr().err
+    with pytest.raises(TensorBoxError, match="plots must be polygons"):
+        read_dataset(labels, point_size=10, plots=labels)
+
+
+def test_label_lays_a_layer_on_the_raster_that_is_named(field, geojson, tmp_path, monkeypatch):
+    monkeypatch.setattr("tensorbox.pages.server.Server.run", lambda _: None)
+    raster, _ = field(BOXES), field(BOXES, name="heights.tif")
+    words = ["label", tmp_path, "--no_browser", "--port", 0, "--labels", geojson(corners(BOXES))]
+    assert main(list(map(str, words))) == 1
+    assert main(list(map(str, [*words, "--raster", raster]))) == 0
+
+
+def test_label_sends_layers_and_huge_rasters_to_qgis(field, geojson, monkeypatch, capsys):
+    monkeypatch.setattr("tensorbox.media.rasters.MAX_PIXELS", 100_000)
+    raster = field([])
+    for source in (geojson(DOTS), raster, raster.parent):
+        assert main(["label", str(source), "--no_browser", "--port", "0"]) == 1
+        assert "QGIS or QuPath" in capsys.readouterr().err
 
 
 def test_overviews_are_no_pages_and_all_windows_share_one_contrast(tmp_path, capsys):

@@ -78,6 +78,12 @@ def test_zones_get_their_counts(predict, field, gdal, geojson, tmp_path, capsys)
         ["'=b", "tree", str(len(BOXES) - left), "0.500"],
         ["c", "tree", "", "0.000"],
     ]
+    assert predict(raster, "--zones", geojson(degrees, name="z.json", id=[0, 1.0, 7])) == 0
+    rows = (tmp_path / "out/zones.csv").read_text().splitlines()[1:]
+    assert [row.partition(",")[0] for row in rows] == ["0", "1", "7"]
+    (table := tmp_path / "z.csv").write_text('WKT\n"POLYGON ((0 0, 300 0, 300 400, 0 400, 0 0))"')
+    assert predict(raster, "--zones", table) == 0
+    assert f"\n1,tree,{left},1.000" in (tmp_path / "out/zones.csv").read_text()
     assert predict(raster, "--zones", geojson(degrees[2:], name="z.json")) == 1
     assert "outside" in capsys.readouterr().err
 
