@@ -18,6 +18,13 @@ def write_hypes(folder: Path, hypes: Hypes) -> None:
     write_text(folder / HYPES_FILE, json.dumps(hypes.model_dump(), indent=4, ensure_ascii=False))
 
 
+def write_choices(folder: Path, lines: list[str]) -> None:
+    """Store why each derived key has its value, for people to read. A resumed run derives none."""
+    if lines:
+        title = "Settings chosen for this data (--set overrides any):"
+        write_text(folder / "settings.txt", "\n".join([title, *lines]))
+
+
 def read_run_hypes(folder: Path) -> Hypes:
     """Return the hypes that a run folder stores."""
     if not (folder / HYPES_FILE).is_file():

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tensorbox.annotations import write_dataset
-from tensorbox.console import command_line, say
+from tensorbox.console import command_line, is_terminal, say
 from tensorbox.data.holdout import HELD_OUT_FILE
 from tensorbox.data.splits import Splits
 from tensorbox.errors import TensorBoxError
@@ -18,7 +18,7 @@ from tensorbox.runs import folder as run_folder
 from tensorbox.runs import list_checkpoints
 from tensorbox.runs.checkpoints import checkpoint_folders
 from tensorbox.runs.history import write_history
-from tensorbox.runs.hypes_file import write_hypes
+from tensorbox.runs.hypes_file import write_choices, write_hypes
 from tensorbox.runs.stages import write_stage_lengths
 from tensorbox.runs.state import Logs, State
 from tensorbox.system.folders import expanded
@@ -40,7 +40,7 @@ def start_run(plans: Sequence[Plan], cluster: Cluster, request: Request) -> Path
     first = plans[0]
     learner = Learner(first.hypes.step, cluster)
     state = initialise(learner, first.hypes.data.classes)
-    if first.choices:
+    if first.choices and not is_terminal():
         say("Settings chosen for this data (--set overrides any):")
         say("\n".join(first.choices))
     if not cluster.is_chief:
@@ -99,6 +99,7 @@ def _store(plans: Sequence[Plan], run: Path) -> None:
         if plan.splits.held_out:
             write_dataset(plan.splits.test, folder / HELD_OUT_FILE)
         write_history(folder, plan.splits.history)
+        write_choices(folder, plan.choices)
         write_hypes(folder, plan.hypes)
 
 

@@ -40,6 +40,8 @@ def test_the_default_network_is_brief_in_a_terminal_and_leaves_arithmetic_alone(
     assert "Subnormal: True" in text and "Classes: blue red" in text
     assert "Validation at step 4" in text and "Step: " not in text and "could not" not in text
     (run,) = (tmp_path / "output").iterdir()
+    assert "image_scale = " in (run / "settings.txt").read_text()
+    assert "image_scale" not in text and "Encoder: " not in text
     hypes = read_run_hypes(run)
     assert hypes.use_lstm and hypes.use_rezoom and hypes.solver.frozen_int8
     assert tiny.contents(run).state.step == 4

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorbox.console import count, say
+from tensorbox.console import count, is_terminal, say
 from tensorbox.errors import TensorBoxError, did_you_mean
 from tensorbox.media.images import Size
 from tensorbox.model.layers import Mode, Scope, WeightReader, name_of
@@ -140,7 +140,8 @@ class Encoder(tf.Module):
             raise TensorBoxError(f"{path}: not the weights of {name}. {cure}") from error
         self.assign(read)
         origin = source or "its published weights"
-        say(f"Encoder: {name}, {count(len(read.loaded), 'variable')} loaded from {origin}.")
+        if not is_terminal():
+            say(f"Encoder: {name}, {count(len(read.loaded), 'variable')} loaded from {origin}.")
 
     def assign(self, read: WeightReader) -> None:
         """Assign every variable from `read`, or from the `folded_values` of its layer."""
