@@ -50,4 +50,6 @@ def detect_one(detector: Detector, image: Annotation) -> Annotation:
 def _annotated(image: Annotation, found: Detections) -> Annotation:
     boxes, scores = found.boxes.astype(np.float64).round(3), found.scores.astype(np.float64)
     ignore = np.zeros(len(boxes), bool)
-    return replace(image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores)
+    return replace(
+        image, boxes=boxes, labels=found.labels, ignore=ignore, scores=scores, box_numbers=None
+    )
