@@ -117,7 +117,7 @@ class _ScoreLog:
         self._events: Any = None
 
     def add(self, step: int, scores: Scores) -> None:
-        from tensorbox.runs.events import EVENTS_PREFIX, EventFile  # needs TensorFlow
+        from tensorbox.runs.events import EVENTS_PREFIX, EventFile  # slow to import
 
         lines, figures = self._folder / "scores.jsonl", named_figures(scores)
         if self._events is None:

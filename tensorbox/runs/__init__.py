@@ -1,4 +1,4 @@
-"""The run folder and its checkpoints. Only `tensors`, `restore` and `events` need TensorFlow."""
+"""The run folder and its checkpoints. Only `tensors` and `restore` need TensorFlow."""
 
 from tensorbox.runs.checkpoints import Checkpoint, find_checkpoint, list_checkpoints
 from tensorbox.runs.folder import is_running

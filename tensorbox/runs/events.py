@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorbox.runs.tensors import as_os_error
-from tensorbox.system.runtime import tf
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 EVENTS_PREFIX = "events.out.tfevents."
 
@@ -16,16 +16,12 @@ class EventFile:
     """A new event file in `folder`. Each event is on disk when its call returns, or OSError rises.
 
     A TensorBoard that is open forgets what it has read of `first_step` and later steps. This stands
-    in for `tf.summary.create_file_writer`, which writes from another thread, and on Windows fails
-    for a folder whose path is not ASCII.
+    in for `tf.summary.create_file_writer`, which writes from another thread.
     """
 
     def __init__(self, folder: Path, suffix: str, first_step: int = 0) -> None:
         path = folder / f"{EVENTS_PREFIX}{int(time.time())}{suffix}"
-        try:
-            self._records = tf.io.TFRecordWriter(str(path))
-        except tf.errors.OpError as error:
-            raise as_os_error(error) from error
+        self._records = RecordWriter(path.open("wb"))
         self._write(file_version="brain.Event:2")
         for _ in range(2):  # TensorBoard takes the first START that it ever sees for no restart
             self._write(step=first_step, session_log={"status": "START"})
@@ -39,13 +35,9 @@ class EventFile:
         self._write(step=step, summary={"value": [{"tag": tag, **content}]})
 
     def close(self) -> None:
-        with suppress(tf.errors.OpError):  # all was flushed before, or has failed with a message
+        with suppress(OSError):  # all was flushed before, or has failed with a message
             self._records.close()
 
     def _write(self, **fields: Any) -> None:
-        event = tf.compat.v1.Event(wall_time=time.time(), **fields)
-        try:
-            self._records.write(event.SerializeToString())
-            self._records.flush()
-        except tf.errors.OpError as error:
-            raise as_os_error(error) from error
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._records.flush()

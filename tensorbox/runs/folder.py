@@ -1,6 +1,5 @@
 """Creating, locking and writing a run folder, so that a kill never leaves a file half written."""
 
-import itertools
 import json
 import shutil
 from collections.abc import Callable, Iterator
@@ -21,14 +20,13 @@ def create(logdir: Path, name: str) -> Path:
     stem = f"{Path(name).name or 'run'}_{datetime.now():%Y_%m_%d_%H.%M}"
     with write_errors_explained(logdir):
         logdir.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            folder = logdir / (stem if number == 1 else f"{stem}_{number}")
-            try:
+        folder, number = logdir / stem, 1
+        while True:
+            with suppress(FileExistsError):
                 folder.mkdir()
-            except FileExistsError:
-                continue
-            break
-    return folder.absolute()
+                return folder.absolute()
+            number += 1
+            folder = logdir / f"{stem}_{number}"
 
 
 @contextmanager

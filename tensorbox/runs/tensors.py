@@ -45,13 +45,9 @@ def write_contents(prefix: Path, tensors: Mapping[str, np.ndarray], state: State
                 shape_and_slices=[""] * len(values),
                 tensors=[tf.constant(value) for value in values.values()],
             )
-    except tf.errors.OpError as error:
-        raise as_os_error(error) from error
-
-
-def as_os_error(error: tf.errors.OpError) -> OSError:
-    """The reason in a TensorFlow file error, without the path and the operations around it."""
-    return OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0].splitlines()[0])
+    except tf.errors.OpError as error:  # its reason stands between the path and the operations
+        reason = error.message.rpartition("; ")[2].partition(" [Op:")[0]
+        raise OSError(reason.splitlines()[0]) from error
 
 
 def read_contents(checkpoint: Checkpoint) -> Contents:

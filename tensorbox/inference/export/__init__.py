@@ -30,14 +30,10 @@ _DEFAULT_NAMES = {
 }
 _RUNTIMES = {"onnx": "onnxruntime", "litert": "ai_edge_litert"}
 _OTHER_PATH_KEYS = ("weights", "raster", "plots", "stages")
-_SAVED_MODEL_PARTS = {
-    "saved_model.pb",
-    "fingerprint.pb",
-    "label_map.pbtxt",
-    "variables",
-    "assets",
-    "assets.extra",
-}
+_SAVED_MODEL_PARTS = (
+    *("saved_model.pb", "fingerprint.pb", "variables", "assets"),
+    *("assets.extra", "label_map.pbtxt"),  # ours
+)
 
 
 def export(
@@ -80,10 +76,8 @@ def export(
     checkpoint = CheckpointEngine(weights, hypes.model, stored)
     if min_conf is not None:
         checkpoint.description = stored.changed(threshold=min_conf, thresholds={})
-    say(
-        f"Exporting {checkpoint.source}"
-        + (f", calibrated on {count(len(samples.calibration), 'image')}" if int8 else "")
-    )
+    calibrated = f", calibrated on {count(len(samples.calibration), 'image')}" if int8 else ""
+    say(f"Exporting {checkpoint.source}{calibrated}")
     if int8 and (learned := len(checkpoint.ranges.by_filters)):
         say(f"Using the ranges that training learned for {count(learned, 'convolution')}.")
 

@@ -132,11 +132,8 @@ def _settle(
             likeness *= tf.cast(undecided & (overlap > tau), tf.float32)
             best = tf.argmax(likeness, axis=1, output_type=tf.int32)
             found = _true_at(tf.reduce_max(likeness, axis=1) > 0)
-            keeper, chosen = (
-                tf.gather(keeper, found),
-                found * rivals.shape[1] + tf.gather(best, found),
-            )
-            choices = tf.gather(tf.reshape(choices, [-1]), chosen)
+            chosen = found * rivals.shape[1] + tf.gather(best, found)
+            keeper, choices = tf.gather(keeper, found), tf.gather(tf.reshape(choices, [-1]), chosen)
         first = tf.math.unsorted_segment_min(keeper, tf.reshape(choices, [-1]), count)
         revised = tf.minimum(first, rank)
         return revised, tf.reduce_any(tf.not_equal(revised, owner))

@@ -3,7 +3,7 @@
 import io
 import warnings
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from tensorbox.model.network import Network
 from tensorbox.model.quantisation import NO_RANGES, LearnedRanges
 from tensorbox.system.runtime import native_stderr_hidden, tf
 
-_CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
-_BETWEEN_CONVOLUTIONS = ("ADD", "PAD", "MAX_POOL_2D", "RELU", "CONCATENATION")
+_OP = schema.BuiltinOperator
+_CONVOLUTIONS = (_OP.CONV_2D, _OP.DEPTHWISE_CONV_2D)
+_BETWEEN_CONVOLUTIONS = (_OP.ADD, _OP.PAD, _OP.MAX_POOL_2D, _OP.RELU, _OP.CONCATENATION)
 _SEVERAL_OUTPUTS = ["SPLIT", "SPLIT_V", "UNPACK"]  # TensorFlow 2.20 cannot exclude these by name
 
 
@@ -72,11 +73,10 @@ def _with_ranges(calibrated: bytes, ranges: LearnedRanges) -> bytes:
     unpadded: dict[int, int] = {}  # a padded tensor gets its range from the one before it
     model = schema.Model.GetRootAs(content)
     graph = model.Subgraphs(0)
-    for operator in map(graph.Operators, range(graph.OperatorsLength())):
-        code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
-        if code == schema.BuiltinOperator.PAD:
+    for code, operator in _operators(model):
+        if code == _OP.PAD:
             unpadded[operator.Outputs(0)] = operator.Inputs(0)
-        if code != schema.BuiltinOperator.CONV_2D:
+        if code != _OP.CONV_2D:
             continue
         stored = graph.Tensors(operator.Inputs(1))
         if not (buffer := model.Buffers(stored.Buffer())).DataLength():
@@ -94,18 +94,20 @@ def _float_tensors(content: bytes) -> list[str]:
     """All but the convolutions and what joins them: 256 levels cannot hold a box's position."""
     model = schema.Model.GetRootAs(content)
     graph = model.Subgraphs(0)
-    convolutions, between = (
-        {getattr(schema.BuiltinOperator, name) for name in names}
-        for names in (_CONVOLUTIONS, _BETWEEN_CONVOLUTIONS)
-    )
     floats: set[int] = {graph.Inputs(0)}
-    for operator in map(graph.Operators, range(graph.OperatorsLength())):
-        code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
-        follows = code in between and floats.isdisjoint(operator.InputsAsNumpy().tolist())
+    for code, operator in _operators(model):
+        follows = code in _BETWEEN_CONVOLUTIONS and floats.isdisjoint(operator.InputsAsNumpy())
         outputs = map(graph.Tensors, operator.OutputsAsNumpy())
-        if (code not in convolutions and not follows) or any(map(_is_constant, outputs)):
+        if (code not in _CONVOLUTIONS and not follows) or any(map(_is_constant, outputs)):
             floats.update(operator.OutputsAsNumpy().tolist())
     return [graph.Tensors(index).Name().decode() for index in floats]
+
+
+def _operators(model: schema.Model) -> Iterator[tuple[int, schema.Operator]]:
+    """Each operation of the main graph in order, with the code of its type."""
+    graph = model.Subgraphs(0)
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        yield model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode(), operator
 
 
 def _is_constant(tensor: schema.Tensor) -> bool:

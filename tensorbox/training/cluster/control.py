@@ -16,7 +16,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from tensorbox import console
-from tensorbox.errors import TensorBoxError
 from tensorbox.feed.samples import Samples
 from tensorbox.training.cluster.launch import Task
 from tensorbox.training.cluster.ports import host_and_port, listen
@@ -64,13 +63,7 @@ class Control:
                     request = json.loads(self.rfile.readline(2**16))
                     self.wfile.write(answer(**request))
 
-        try:
-            listening = listen(self._task.addresses[0], self._task.everyone)
-        except OSError as error:
-            raise TensorBoxError(
-                f"the chief cannot listen at {self._task.addresses[0]} ({error.strerror}). Choose "
-                "a free port, and start each task once."
-            ) from error
+        listening = listen(self._task.addresses[0], self._task.everyone)
         self._server = socketserver.ThreadingTCPServer(("", 0), Call, bind_and_activate=False)
         self._server.socket.close()
         self._server.socket, self._server.daemon_threads = listening, True

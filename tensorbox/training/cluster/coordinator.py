@@ -18,7 +18,7 @@ from tensorbox.training.cluster.control import CALL_SECONDS, Control
 from tensorbox.training.cluster.launch import Task
 from tensorbox.training.cluster.ports import bypass_proxy, confine, free_port
 from tensorbox.training.cluster.strategy import CONNECTION_ERRORS, Cluster
-from tensorbox.training.cluster.watchdog import Watchdog
+from tensorbox.training.cluster.watchdog import Watchdog, never_arrived
 from tensorbox.training.signals import Interrupted, StopRequest
 
 _PARTING_SECONDS = 3  # after a signal, for steps whose workers may have had the signal too
@@ -97,10 +97,7 @@ def coordinating(task: Task, solver: Solver) -> Iterator[Coordinator]:
         deadline = time.monotonic() + solver.wait_seconds
         while missing := control.absent("ps") + control.absent("worker"):
             if time.monotonic() > deadline:
-                raise TensorBoxError(
-                    f"{missing[0]} did not arrive within {solver.wait_seconds:g} s. Check that all "
-                    "tasks started and can reach the chief, or raise solver.wait_seconds."
-                )
+                raise never_arrived(missing[0], solver.wait_seconds)
             time.sleep(0.1)
         servers = dict(zip(task.names("ps"), task.servers, strict=True))
         with Watchdog(servers, servers, "a parameter server") as watchdog:

@@ -68,7 +68,7 @@ def _with_workers(task: Task, solver: Solver) -> Iterator[Cluster]:
 
 
 def _multi_worker_strategy(task: Task) -> tf.distribute.Strategy:
-    os.environ["TF_CONFIG"] = task.tf_config(task.index)
+    os.environ["TF_CONFIG"] = task.tf_config
     try:
         tf.config.threading.set_intra_op_parallelism_threads(task.cores)
         with native_stderr_hidden():

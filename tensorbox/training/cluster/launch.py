@@ -55,12 +55,13 @@ class Task:
 
     @property
     def name(self) -> str:
-        return (
-            self.names("ps")[self.index] if self.is_server else self.names("worker")[self.index - 1]
-        )
+        if self.is_server:
+            return self.names("ps")[self.index]
+        return self.names("worker")[self.index - 1]
 
-    def tf_config(self, index: int) -> str:
-        task = {"type": "worker", "index": index}
+    @property
+    def tf_config(self) -> str:
+        task = {"type": "worker", "index": self.index}
         return json.dumps({"cluster": {"worker": self.addresses}, "task": task})
 
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from tensorbox.errors import TensorBoxError
+
 LOOPBACK = "127.0.0.1"
 
 
@@ -33,11 +35,17 @@ def bypass_proxy(addresses: Iterable[str]) -> None:
 
 
 def listen(address: str, cluster: Collection[str]) -> socket.socket:
-    """A server socket for the task at `address`, one of `cluster`. Raises OSError."""
+    """A server socket for the task at `address`, one of `cluster`."""
     host, port = host_and_port(address)
     ip, _ = _place(host, cluster) or ("", "")
     family = socket.AF_INET6 if ":" in (ip or host) else socket.AF_INET
-    return socket.create_server((ip, port), family=family, backlog=1024)
+    try:
+        return socket.create_server((ip, port), family=family, backlog=1024)
+    except OSError as error:
+        raise TensorBoxError(
+            f"this task cannot listen at {address} ({error.strerror}). Choose a free port, and "
+            "start each task once."
+        ) from error
 
 
 def confine(address: str, cluster: Collection[str]) -> None:

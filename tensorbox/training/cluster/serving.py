@@ -16,6 +16,7 @@ from tensorbox.training.cluster.control import CALL_SECONDS, MOST_SILENCE, Statu
 from tensorbox.training.cluster.joining import claim_gpus
 from tensorbox.training.cluster.launch import Task
 from tensorbox.training.cluster.ports import bypass_proxy, confine
+from tensorbox.training.cluster.watchdog import never_arrived
 from tensorbox.training.signals import StopRequest
 
 
@@ -74,10 +75,7 @@ def _first_status(task: Task, patience: float) -> Status:
         with suppress(OSError):
             return call_chief(task, "status")
         time.sleep(CALL_SECONDS)
-    raise TensorBoxError(
-        f"the chief ({task.addresses[0]}) did not arrive within {patience:g} s. Check that it "
-        "started and can be reached, or raise solver.wait_seconds."
-    )
+    raise never_arrived(f"the chief ({task.addresses[0]})", patience)
 
 
 class _WorkerFeed:

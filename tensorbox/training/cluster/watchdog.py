@@ -23,22 +23,20 @@ def meet(task: Task, patience: float) -> None:
     The others report on the chief's port, which is free again before TensorFlow takes it.
     """
     deadline = time.monotonic() + patience
-    try:
-        server = listen(task.addresses[task.index], task.everyone)
-    except OSError as error:
-        raise TensorBoxError(
-            f"worker {task.index} cannot listen at {task.addresses[task.index]} ({error.strerror})."
-            " Choose a free port, and start each task once."
-        ) from error
-    with server:
+    with listen(task.addresses[task.index], task.everyone) as server:
         missing = (
             _await_workers(server, task, deadline) if task.is_chief else _report(task, deadline)
         )
     if missing is not None:
-        raise TensorBoxError(
-            f"worker {missing} ({task.addresses[missing]}) did not arrive within {patience:g} s. "
-            "Check that all workers started and can be reached, or raise solver.wait_seconds."
-        )
+        raise never_arrived(f"worker {missing} ({task.addresses[missing]})", patience)
+
+
+def never_arrived(name: str, patience: float) -> TensorBoxError:
+    """The error for a task that was awaited in vain for `patience` seconds."""
+    return TensorBoxError(
+        f"{name} did not arrive within {patience:g} s. Check that all tasks started and can reach "
+        "each other, or raise solver.wait_seconds."
+    )
 
 
 def _await_workers(server: socket.socket, task: Task, deadline: float) -> int | None:

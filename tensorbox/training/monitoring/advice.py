@@ -38,15 +38,7 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
 
     if final:
         yield _thresholds_line(final)
-        interval = final.ap_interval and f" (95% interval {interval_text(final.ap_interval)})"
-        images, scores = (
-            final.images,
-            (
-                f"AP50 {final.ap50:.3f}, AP {final.ap:.3f}{interval or ''}, "
-                f"count bias {bias_text(final.count_bias, final.count_bias_interval)}, "
-                f"count error {error_text(final.count_error, final.count_error_interval)}"
-            ),
-        )
+        images, scores = final.images, _final_scores(final)
     else:
         images = record.validation_images
         scores = f"AP50 {record.best_ap50:.3f}, AP {record.best_ap:.3f}"
@@ -55,6 +47,15 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
     yield (
         f"Best checkpoint: step {record.best_step}, {scores}, on "
         f"{'all' if images == whole else f'{images:,} of the'} {count(whole, 'test image')}"
+    )
+
+
+def _final_scores(final: FinalScore) -> str:
+    interval = f" (95% interval {interval_text(final.ap_interval)})" if final.ap_interval else ""
+    return (
+        f"AP50 {final.ap50:.3f}, AP {final.ap:.3f}{interval}, "
+        f"count bias {bias_text(final.count_bias, final.count_bias_interval)}, "
+        f"count error {error_text(final.count_error, final.count_error_interval)}"
     )
 
 

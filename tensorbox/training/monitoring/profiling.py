@@ -4,7 +4,8 @@ import math
 import statistics
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -22,16 +23,14 @@ class Profiler:
     def __init__(self, folder: Path | None, learner: Learner) -> None:
         self._folder, self._learner = folder, learner
         self._step_seconds: list[float] = []
-        self._tracing = False
-        self._place = ExitStack()  # where the trace is written
+        self._tracing = ExitStack()  # closing it ends a trace that is under way, and reports it
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
-        if self._tracing:
-            self._finish()
-        elif self._folder and kind is None and len(self._step_seconds) < _SETTLING_STEPS:
+        self._tracing.close()
+        if self._folder and kind is None and len(self._step_seconds) < _SETTLING_STEPS:
             warn(f"nothing was profiled: the trace starts after {_SETTLING_STEPS} steps.")
 
     def after_step(self, seconds: float) -> None:
@@ -40,17 +39,20 @@ class Profiler:
             return
         self._step_seconds.append(seconds)
         if len(self._step_seconds) == _SETTLING_STEPS:
-            traces = self._place.enter_context(plain_for_writing(self._folder))
-            tf.profiler.experimental.start(str(traces))
-            self._tracing = True
+            self._tracing.enter_context(self._traced(self._folder))
         elif len(self._step_seconds) == _SETTLING_STEPS + _TRACED_STEPS:
-            self._finish()
+            self._tracing.close()
 
-    def _finish(self) -> None:
-        self._tracing = False
-        with self._place, native_stderr_hidden():
-            tf.profiler.experimental.stop()
-        trace = max(Path(str(self._folder)).glob("plugins/profile/*/*.xplane.pb"))
+    @contextmanager
+    def _traced(self, folder: Path) -> Iterator[None]:
+        with plain_for_writing(folder) as traces:
+            tf.profiler.experimental.start(str(traces))
+            yield
+            with native_stderr_hidden():
+                tf.profiler.experimental.stop()
+        self._report(max(folder.glob("plugins/profile/*/*.xplane.pb")))
+
+    def _report(self, trace: Path) -> None:
         steps = max(len(self._step_seconds) - _SETTLING_STEPS, 1)
         seconds, calls = _time_by_operation(trace)
         say(f"Profile of {steps} steps ({trace}). Operations that overlap each count in full.")

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,8 +39,7 @@ class Summaries:
                 if path.name not in self._kept_sizes:
                     path.unlink()
                 elif path.stat().st_size > self._kept_sizes[path.name]:
-                    with path.open("r+b") as file:
-                        file.truncate(self._kept_sizes[path.name])
+                    os.truncate(path, self._kept_sizes[path.name])
             first_lost = self._first_step + 1 if self._kept_sizes else 0
             self._events = EventFile(self._folder, f".{len(self._logs()):04d}", first_lost)
         return self
