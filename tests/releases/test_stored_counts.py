@@ -1,5 +1,6 @@
 """The boxes that an earlier release of `tensorbox count` saved still give the same count."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -32,6 +33,19 @@ def test_its_boxes_give_the_same_totals(stored):
     assert (now["started"], now["complete"]) == (then["started"], True)
     for key in ("frames", "seconds", "frame_size", "threshold", "tracks"):
         assert now[key] == pytest.approx(then[key]), key
+
+
+def test_its_events_and_every_key_of_its_summary_are_there_again(stored):
+    def events():
+        rows = csv.DictReader((stored / "events.csv").read_text("utf-8-sig").splitlines())
+        return sorted((row["name"], row["event"], row["class"], float(row["time"])) for row in rows)
+
+    then, earlier = json.loads((stored / "summary.json").read_text()), events()
+    now = count_again(stored)
+    assert events() == [(*each[:3], pytest.approx(each[3], abs=0.15)) for each in earlier]
+    assert then.keys() <= now.keys()
+    for kind, name in ("lines", "door"), ("zones", "pen"):
+        assert then[kind][name].keys() <= now[kind][name].keys()
 
 
 def test_a_live_count_of_that_release_is_not_written_over(stored):

@@ -44,6 +44,17 @@ def test_it_finds_the_boxes_that_it_found_then(stored, name):
     np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["int8.onnx", "int8.tflite", "sized.onnx"])
+def test_an_export_of_the_second_release_in_8_bits_or_of_one_size_finds_its_boxes(name):
+    expected = json.loads((HERE / "exports_2/expected.json").read_text())[name]
+    detector = tensorbox.Detector.load(HERE / "exports_2" / name)
+    found = detector(HERE / "format_2/squares/0.png", min_conf=0.3)
+    assert list(found.names) == expected["names"] != []
+    rounding = 1 if name == "sized.onnx" else 20  # CPUs differ in their 8-bit arithmetic
+    np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.05 * rounding)
+    np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-3 * rounding)
+
+
 @pytest.mark.parametrize("name", ["run", "model.onnx"])
 def test_a_model_from_the_first_release_keeps_its_contrast(tmp_path, name):
     first = shutil.copytree(HERE / "format_1", tmp_path / "stored")
