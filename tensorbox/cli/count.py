@@ -10,15 +10,13 @@ from tensorbox.cli import flags
 from tensorbox.cli.output_folder import claimed
 from tensorbox.console import command_line, say
 from tensorbox.counting.clock import parse_every, parse_start
-from tensorbox.errors import TensorBoxError, did_you_mean
+from tensorbox.errors import TensorBoxError
 from tensorbox.system.folders import expanded
 from tensorbox.system.hardware import use_gpus
 from tensorbox.system.outputs import COUNT_RESULTS, PREDICTIONS, REGIONS
 
 if TYPE_CHECKING:
-    from tensorbox.counting.footage import Footage
     from tensorbox.counting.regions import Regions
-    from tensorbox.counting.study import Settings
     from tensorbox.media.images import Size
 
 
@@ -34,9 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     boxes = flags.add_model_arguments(parser, required=False).add_argument
     boxes("--predictions", metavar="FILE", help="saved boxes: predictions.json or a MOT det.txt")
-    add(
-        "--out", metavar="DIR", default="output/counts", help="folder for the results (%(default)s)"
-    )
+    add("--out", metavar="DIR", default="output/counts", help="for the results (%(default)s)")
 
     add = parser.add_argument_group("what is counted").add_argument
     add("--edit_regions", action="store_true", help="draw lines and zones in the browser")
@@ -57,9 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("time and results").add_argument
     add("--start", metavar="TIME", help="of the first frame, as in 2026-05-04T07:00:00+02:00")
     add("--every", metavar="LENGTH", help="write intervals.csv, by 30s, 15min, 1h or the like")
-    add(
-        "--fps", metavar="F", type=float, help="frames a second, in place of the source's own times"
-    )
+    add("--fps", metavar="F", type=float, help="frames a second, to replace the source's times")
     add("--truth", metavar="FILE", help="compare with a hand tally (CSV) or true tracks (MOT)")
     add("--no_draw", action="store_true", help="write no drawn video")
 
@@ -122,10 +116,11 @@ def _count(options: argparse.Namespace, given: "Regions", out: Path, resources: 
     from tensorbox.counting.job import Job
     from tensorbox.counting.recording import Recording, find_recording
     from tensorbox.counting.recount import from_saved
-    from tensorbox.counting.resuming import model_name, resumed
+    from tensorbox.counting.resuming import model_name, resume
     from tensorbox.counting.saved import Saved
+    from tensorbox.counting.settings import Settings
 
-    sources, extent, saved = options.sources, (1, 1), None
+    sources, saved = options.sources, None
     if flags.has_model(options):
         recording = Recording.of(*find_recording(sources, options.fps), options.start)
         regions = _regions(options, given, recording.first.size)
@@ -136,15 +131,17 @@ def _count(options: argparse.Namespace, given: "Regions", out: Path, resources: 
     else:
         saved = resources.enter_context(closing(Saved(expanded(options.predictions))))
         footage = from_saved(saved, sources, options.fps, options.start, options.min_conf)
-        regions, extent = _regions(options, given, footage.size), footage.size or saved.extent()
-    settings = _settings(options, footage, regions)
+        regions = _regions(options, given, footage.size)
+    truth = expanded(options.truth) if options.truth else None
+    settings = Settings(regions, options.classes, options.anchor == "foot", options.every, truth)
 
-    inputs = [clip.path for clip in footage.recording.clips] + [saved and saved.file]
-    inputs += [expanded(name) for name in (options.truth, options.regions) if name]
+    inputs = [clip.path for clip in footage.recording.clips] + [saved and saved.file, truth]
+    inputs.append(options.regions and expanded(options.regions))
     reads_own_boxes = _reads_own_boxes([path for path in inputs if path and path.exists()], out)
-    footage = footage if saved else resumed(footage, out / PREDICTIONS, resources)
     draw, save_boxes = bool(sources) and not options.no_draw, bool(sources) and not reads_own_boxes
-    job = Job(footage, settings, out, draw=draw, save_boxes=save_boxes, extent=extent)
+    job = Job(footage, settings.checked(footage), out, draw, save_boxes)
+    if not saved:
+        resume(footage, out / PREDICTIONS, resources)
     job.run()
     return 1 if job.has_failed else 0
 
@@ -155,31 +152,10 @@ def _regions(options: argparse.Namespace, given: "Regions", size: "Size | None")
     file = options.regions and expanded(options.regions)
     regions = read_regions(file, size).joined(given) if file else given
     if size:
-        for region in regions.all:
-            region.check_inside(size)
+        regions.check_inside(size)
     if options.every and not regions.all:
         raise TensorBoxError("--every tabulates lines and zones. Give --regions, --line or --zone.")
     return regions
-
-
-def _settings(options: argparse.Namespace, footage: "Footage", regions: "Regions") -> "Settings":
-    from tensorbox.counting.intervals import check_length
-    from tensorbox.counting.study import Settings
-    from tensorbox.counting.truth import read_truth
-
-    check_length(options.every, footage.recording.duration)
-    known = {name.casefold(): name for name in footage.classes} | {n: n for n in footage.classes}
-    for name in options.classes or ():
-        if name.casefold() not in known:
-            raise TensorBoxError(
-                f"--classes: there is no class '{name}' among {', '.join(footage.classes)}."
-                + (did_you_mean(name, footage.classes) or " Leave it out.")
-            )
-    chosen = (known.get(name) or known[name.casefold()] for name in options.classes or ())
-    classes, at_foot = tuple(dict.fromkeys(chosen)) or None, options.anchor == "foot"
-    file = options.truth and expanded(options.truth)
-    truth = read_truth(file, footage, regions, classes, at_foot, options.every) if file else None
-    return Settings(regions, classes, at_foot, options.every, truth)
 
 
 def _reads_own_boxes(inputs: list[Path], out: Path) -> bool:

@@ -1,17 +1,14 @@
 """`tensorbox.track`: each frame of a source with its objects and their ids, for Python programs."""
 
 import os
-from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
 from tensorbox.counting.footage import Footage, from_model
-from tensorbox.counting.recording import Clip, Recording, find_recording
+from tensorbox.counting.recording import Recording, find_recording
 from tensorbox.counting.tracking import LiveTracker, Tracker, Tracks
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.detections import Detections, checked_score
@@ -76,39 +73,24 @@ def _at_once(footage: Footage) -> Generator[TrackedFrame, None, None]:
 
 
 def _with_hindsight(footage: Footage) -> Generator[TrackedFrame, None, None]:
-    # Decoding each clip again costs less than holding many seconds of large frames.
-    for clip, pairs in groupby(_refined(footage), lambda pair: pair[0].clip):
-        assert clip and clip.source
-        with closing(clip.source.frames()) as frames:
-            for origin, tracks in pairs:
-                image = next(frame.image for frame in frames if frame.number == origin.number)
-                yield _frame_of(tracks, image, footage.classes, origin.after_gap)
+    tracker, after_gaps = Tracker(footage.thresholds, footage.size), set()
 
+    def frames(finished: list[Tracks]) -> Iterator[TrackedFrame]:
+        for tracks in finished:
+            image = next(image for number, image in pictures if number >= tracks.number)
+            yield _frame_of(tracks, image, footage.classes, tracks.number in after_gaps)
 
-class _Origin(NamedTuple):
-    clip: Clip | None
-    number: int  # of the frame in that clip
-    after_gap: bool
-
-
-def _refined(footage: Footage) -> Iterator[tuple[_Origin, Tracks]]:
-    tracker, waiting = Tracker(footage.thresholds, footage.size), deque[_Origin]()
-
-    def paired(finished: list[Tracks]) -> list[tuple[_Origin, Tracks]]:
-        return [(waiting.popleft(), tracks) for tracks in finished]
-
-    with closing(footage.shots(lambda: None)) as shots:
+    with closing(footage.shots()) as shots, closing(footage.recording.pictures()) as pictures:
         try:
             for shot in shots:
                 if shot.after_gap:
-                    yield from paired(tracker.finish())
-                first = footage.clip.first_number if footage.clip else 0
-                waiting.append(_Origin(footage.clip, shot.number - first, shot.after_gap))
-                yield from paired(tracker.add(shot.number, shot.time, shot.found))
+                    after_gaps.add(shot.number)
+                    yield from frames(tracker.finish())
+                yield from frames(tracker.add(shot.number, shot.time, shot.found))
         except TensorBoxError:  # a file that is cut short still gives the frames that it has
-            yield from paired(tracker.finish())
+            yield from frames(tracker.finish())
             raise
-    yield from paired(tracker.finish())
+        yield from frames(tracker.finish())
 
 
 def _frame_of(

@@ -52,22 +52,16 @@ class Facts(BaseModel):
 
 
 @contextmanager
-def box_writer(
-    file: Path, footage: Footage, append: bool = False
-) -> Iterator[Callable[[Clip, Shot], None]]:
-    """Yield a function that saves the boxes of a frame. The file is whole after each.
-
-    With `append`, the file stays, and frames that it has already are passed over.
-    """
-    begun: set[Clip] = set()
+def box_writer(file: Path, footage: Footage) -> Iterator[Callable[[Clip, Shot], None]]:
+    """Yield a function that adds a frame's boxes to those that are saved. The file stays whole."""
+    begun = {clip for clip in footage.recording.clips if clip.saved}
     keys: dict[str, Any] = {"frame_size": footage.size, "threshold": round(footage.threshold, 6)}
     pairs = zip(footage.classes, footage.thresholds, strict=True)
     if own := {name: round(each, 6) for name, each in pairs if each != footage.threshold}:
         keys["thresholds"] = own
 
     def write(clip: Clip, shot: Shot) -> None:
-        if append and shot.is_saved:
-            begun.add(clip)
+        if (number := shot.number - clip.first_number) < clip.saved:
             return
         more: dict[str, Any] = {} if clip.path else {"image_path": clip.name}
         if clip not in begun:
@@ -78,9 +72,9 @@ def box_writer(
         if shot.is_last:
             more["last"] = True
         path = (shot.path or clip.path or Path("stream")).absolute()
-        frame = None if shot.path else shot.number - clip.first_number
+        frame = None if shot.path else number
         time = round(shot.time - clip.offset, 6)
         add(as_annotation(shot.found, path, frame), time=time, **keys, **more)
 
-    with tensorbox_json_writer(file, footage.classes, True, append) as add:
+    with tensorbox_json_writer(file, footage.classes, True, bool(begun)) as add:
         yield write

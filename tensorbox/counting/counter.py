@@ -14,9 +14,9 @@ from tensorbox.counting.tracking import Tracks
 from tensorbox.counting.visits import Stay, ZoneCount
 from tensorbox.media.images import Size
 
-__all__ = ["Counter", "Event", "ZoneCount"]
-
 UNSEEN = 1  # further steps between an object's last box and the edge that a detector may miss
+
+_Happened = list[tuple[float, str, str]]  # each time, line or zone, and kind of event
 
 
 class Event(NamedTuple):
@@ -48,8 +48,8 @@ class Counter:
     def __init__(
         self, regions: Regions, classes: Sequence[str], size: Size | None, at_foot: bool = False
     ) -> None:
-        self.lines = [LineCount(line, classes, size) for line in regions.lines]
-        self.zones = [ZoneCount(zone, classes, size) for zone in regions.zones]
+        self.lines = [LineCount(line, size) for line in regions.lines]
+        self.zones = [ZoneCount(zone, size) for zone in regions.zones]
         self.classes, self._at_foot, self._size = classes, at_foot, size or (inf, inf)
         self._objects: dict[int, _Object] = {}
         self._is_watching = False  # whether the frame before this one was seen
@@ -66,17 +66,12 @@ class Counter:
         ids, time, events = tracks.ids.tolist(), tracks.time, []
         for track in sorted(self._objects.keys() - ids):
             events += self._vanish(track, time)
-        for track, box, label in zip(
-            ids, tracks.boxes.tolist(), tracks.labels.tolist(), strict=True
-        ):
-            x1, y1, x2, y2 = box
-            y = y2 if self._at_foot else (y1 + y2) / 2
-            place = Place(
-                (x1 + x2) / 2, y, x2 - x1 or 1e-3, y2 - y1 or 1e-3, time, self.classes[label]
-            )
-            if happened := self._move(
-                self._objects.get(track) or self._appear(track, place), place
-            ):
+        rows = zip(ids, tracks.boxes.tolist(), tracks.labels.tolist(), strict=True)
+        for track, (x1, y1, x2, y2), label in rows:
+            x, y = (x1 + x2) / 2, y2 if self._at_foot else (y1 + y2) / 2
+            place = Place(x, y, x2 - x1 or 1e-3, y2 - y1 or 1e-3, time, self.classes[label])
+            one = self._objects.get(track) or self._appear(track, place)
+            if happened := self._move(one, place):
                 events += _in_order(happened, track, place)
         for zone in self.zones:
             zone.end_frame(time)
@@ -90,10 +85,11 @@ class Counter:
         self._is_watching = False
         return events
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, classes: Sequence[str] = ()) -> dict[str, Any]:
+        classes = classes or self.classes
         return {
-            "lines": {each.line.name: each.summary() for each in self.lines},
-            "zones": {each.zone.name: each.summary() for each in self.zones},
+            "lines": {each.line.name: each.summary(classes) for each in self.lines},
+            "zones": {each.zone.name: each.summary(classes) for each in self.zones},
         }
 
     def _appear(self, track: int, place: Place) -> _Object:
@@ -102,8 +98,7 @@ class Counter:
         self._objects[track] = _Object(place, -1, [(0, place)], self._is_watching, passages, stays)
         return self._objects[track]
 
-    def _move(self, one: _Object, place: Place) -> list[tuple[float, str, str]]:
-        """What happens on the way to `place`: its time, the line or zone, and the kind."""
+    def _move(self, one: _Object, place: Place) -> _Happened:
         before, one.place, happened = one.place, place, []
         one.frames += 1
         mark = one.marks[-1][1]
@@ -140,16 +135,14 @@ class Counter:
                 happened.append((zone.leave(stay, time), zone.zone.name, "leave"))
         return _in_order(happened, track, one.place)
 
-    def _cross(self, one: _Object, before: Place, place: Place) -> list[tuple[float, str, str]]:
+    def _cross(self, one: _Object, before: Place, place: Place) -> _Happened:
         return [
             (passage.time, line.line.name, kind)
             for line, passage in zip(self.lines, one.passages, strict=True)
             if (kind := line.move(passage, before, place))
         ]
 
-    def _unseen(
-        self, one: _Object, before: Place, place: Place, seen: Place
-    ) -> list[tuple[float, str, str]]:
+    def _unseen(self, one: _Object, before: Place, place: Place, seen: Place) -> _Happened:
         """What happens on a step of which only one end is `seen`."""
         return self._cross(one, before, place) + [
             (time, zone.zone.name, kind)
@@ -179,6 +172,6 @@ def _past_edge(centre: float, step: float, length: float, extent: float) -> floa
     return max(centre, extent + length) if centre > extent - reach else None
 
 
-def _in_order(happened: list[tuple[float, str, str]], track: int, place: Place) -> list[Event]:
+def _in_order(happened: _Happened, track: int, place: Place) -> list[Event]:
     happened.sort(key=lambda each: round(each[0], 6))
     return [Event(name, kind, track, place.class_name) for _, name, kind in happened]

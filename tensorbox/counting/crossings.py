@@ -40,14 +40,14 @@ class LineCount:
     vanishes, as in a doorway, it need not be clear of the line.
     """
 
-    def __init__(self, line: Line, classes: Sequence[str], size: Size | None) -> None:
-        self.line, self._classes, self._size = line, classes, size
+    def __init__(self, line: Line, size: Size | None) -> None:
+        self.line, self._size = line, size
         self._crossings = Counter[tuple[str, str]]()  # by direction and class
         self._across, self._down = line.forward.tolist()
         self._zero = float(line.points[0] @ line.forward)
 
     def total(self, direction: str) -> int:
-        return sum(self._crossings[direction, name] for name in self._classes)
+        return sum(number for (way, _), number in self._crossings.items() if way == direction)
 
     def begin(self, place: Place, has_appeared: bool) -> Passage:
         offset = place.x * self._across + place.y * self._down - self._zero
@@ -76,11 +76,11 @@ class LineCount:
         self._crossings[direction, place.class_name] += 1
         return direction
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, classes: Sequence[str]) -> dict[str, Any]:
         return {direction: self.total(direction) for direction in DIRECTIONS} | {
             "classes": {
                 name: {direction: self._crossings[direction, name] for direction in DIRECTIONS}
-                for name in self._classes
+                for name in classes
             },
             "points": self.line.points.tolist(),
             "directions": dict(zip(DIRECTIONS, self.line.directions, strict=True)),

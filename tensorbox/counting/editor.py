@@ -9,24 +9,18 @@ from typing import Any
 
 import cv2
 import numpy as np
-from pydantic import BaseModel
 from starlette.responses import Response
 
 from tensorbox.annotations.formats import mot
 from tensorbox.console import say
 from tensorbox.counting.recording import Clip
-from tensorbox.counting.region_file import read_regions, write_regions
+from tensorbox.counting.region_file import Drawing, read_regions, write_regions
 from tensorbox.counting.regions import Regions
 from tensorbox.errors import TensorBoxError
 from tensorbox.pages.server import Server, listen
 from tensorbox.system.outputs import SUMMARY, TRACKS
 
 _MOST_ROWS, _MOST_TRAILS, _TRAIL_POINTS = 300_000, 400, 40
-
-
-class _Drawn(BaseModel):
-    lines: list[dict[str, Any]]
-    zones: list[dict[str, Any]]
 
 
 def edit_regions(
@@ -43,13 +37,13 @@ def edit_regions(
         if not (frame := next(frames, None)):
             raise TensorBoxError(f"{clip.name}: no frame can be read. Check the source.")
     picture = cv2.imencode(".jpg", frame.image[..., ::-1])[1].tobytes()
-    scene = {"name": Path(clip.name).name, "file": str(file), "size": size, **regions.to_json()}
+    scene = Drawing.of(regions, size).model_dump(exclude_none=True)
+    scene |= {"name": Path(clip.name).name, "file": str(file), "size": size}
     scene |= {"aspect": float(clip.source.pixel_aspect), "trails": _trails(clip, out, at_foot)}
 
-    def save(drawn: _Drawn) -> None:
-        regions = Regions.from_json(drawn.model_dump(), "In the drawing")
-        for region in regions.all:
-            region.check_inside(size)
+    def save(drawing: Drawing) -> None:
+        regions = drawing.regions("In the drawing", size)
+        regions.check_inside(size)
         write_regions(file, regions, size)
         server.stop()
 

@@ -2,59 +2,39 @@
 
 import shutil
 from collections import deque
-from collections.abc import Generator
-from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from tensorbox import console
-from tensorbox.counting.footage import Shot
 from tensorbox.counting.pictures import Canvas
-from tensorbox.counting.recording import Clip
+from tensorbox.counting.recording import Recording
 from tensorbox.errors import TensorBoxError
-from tensorbox.media.video import Frame, Source, VideoWriter
+from tensorbox.media.video import Source, VideoWriter
 
 
 class Film:
-    """Tracks may come a minute after their frame, and so many frames would fill the memory.
+    """A file is decoded a second time, in step with the tracks. A live frame waits as a JPEG."""
 
-    So a file is decoded a second time, in step with the tracks, and a live frame waits as a JPEG.
-    """
-
-    def __init__(self, path: Path, source: Source, canvas: Canvas) -> None:
+    def __init__(self, path: Path, recording: Recording, source: Source, canvas: Canvas) -> None:
         self.has_failed = False
-        self._path, self._canvas = path, canvas
+        self._path, self._canvas, self._is_live = path, canvas, source.is_live
         self._writer = VideoWriter(path, source.rate, source.is_live, source.pixel_aspect)
-        self._waiting: deque[tuple[Clip, int] | np.ndarray] = deque()
-        self._clip: Clip | None = None
-        self._frames: Generator[Frame, None, None] | None = None
+        self._pictures, self._waiting = recording.pictures(), deque[np.ndarray]()
 
-    def expect(self, clip: Clip, shot: Shot) -> None:
+    def expect(self, image: np.ndarray | None) -> None:
         """Note a frame whose tracks are still to come."""
-        if self.has_failed:
-            return
-        if clip.is_live and shot.image is not None:
-            self._waiting.append(cv2.imencode(".jpg", self._canvas.fitted(shot.image))[1])
-        else:
-            self._waiting.append((clip, shot.number - clip.first_number))
+        if self._is_live and image is not None and not self.has_failed:
+            self._waiting.append(cv2.imencode(".jpg", self._canvas.fitted(image))[1])
 
-    def next_picture(self) -> np.ndarray | None:
-        """The oldest frame that was noted, at the size of the drawings."""
+    def picture(self, number: int) -> np.ndarray | None:
+        """The next frame, which has this number, at the size of the drawings."""
         if self.has_failed:
             return None
-        if isinstance(waiting := self._waiting.popleft(), np.ndarray):
-            return cv2.imdecode(waiting, cv2.IMREAD_COLOR)
-        clip, number = waiting
-        if clip is not self._clip and clip.source:
-            self._close_clip()
-            self._clip, self._frames = clip, clip.source.frames()
-        with suppress(TensorBoxError):  # the count reports a clip that is cut short
-            for frame in self._frames or ():
-                if frame.number >= number:
-                    return self._canvas.fitted(frame.image)
-        return None
+        if self._is_live:
+            return cv2.imdecode(self._waiting.popleft(), cv2.IMREAD_COLOR)
+        return next((self._canvas.fitted(each) for n, each in self._pictures if n >= number), None)
 
     def write(self, picture: np.ndarray, time: float) -> None:
         try:
@@ -69,18 +49,13 @@ class Film:
             self._fail(error)
 
     def close(self) -> None:
-        self._close_clip()
+        self._pictures.close()
         try:
             self._writer.close()
         except (TensorBoxError, OSError) as error:
             self._fail(error)
 
-    def _close_clip(self) -> None:
-        if self._frames:
-            self._frames.close()
-
     def _fail(self, error: Exception) -> None:
         if not self.has_failed:
             console.error(error)
         self.has_failed = True
-        self._waiting.clear()

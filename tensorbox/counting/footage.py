@@ -21,7 +21,6 @@ from tensorbox.inference.detections import Detections
 from tensorbox.inference.detector import Detector, description_of
 from tensorbox.inference.video import detect_each, detect_frames
 from tensorbox.media.images import Size
-from tensorbox.media.video import Source
 
 SEAM = 1.5  # seconds by which two clips that follow each other may miss, as times are whole seconds
 PAUSE = 2.0  # seconds without a frame that are a gap, unless that is near the usual pace
@@ -39,7 +38,6 @@ class Shot(NamedTuple):
     after_gap: bool = False
     path: Path | None = None
     is_last: bool = False  # of a clip that was read to its end
-    is_saved: bool = False  # whether the count's own `predictions.json` has it already
 
 
 Shots = Generator[Shot, None, None]
@@ -48,18 +46,16 @@ Shots = Generator[Shot, None, None]
 @dataclass(eq=False)
 class Footage:
     recording: Recording
-    read: Callable[
-        [Clip, int, OnBreak], Shots
-    ]  # a clip's frames from some number on, as it has them
+    read: Callable[[Clip, OnBreak], Shots]  # a clip's frames, by its own numbers and times
     classes: tuple[str, ...]
     threshold: float
     thresholds: tuple[float, ...]  # for each class
     size: Size | None  # None where no file states it
+    reach: Size = (1, 1)  # of the boxes, which then stands in for it
     model: str | None = None  # names the weights and their settings, if boxes may be used again
-    is_resumed: bool = False
     clip: Clip | None = None  # that of the latest shot
 
-    def shots(self, on_break: OnBreak) -> Shots:
+    def shots(self, on_break: OnBreak = lambda: None) -> Shots:
         """All frames, numbered and timed from the start of the recording.
 
         `on_break` is called when a live source breaks off, or a clip cannot be read further. The
@@ -84,6 +80,7 @@ class Footage:
                     pace.append(time - last)
                 self.clip, clip.frames = clip, clip.frames + 1
                 place, is_broken = clip.first_number + shot.number, is_broken or shot.after_gap
+                clip.last_number = place
                 yield Shot(shot.found, place, time, shot.image, bool(is_broken), *shot[5:])
                 number, last, end, is_broken = place + 1, time, time + 1 / clip.rate, False
             if clip.problem:
@@ -104,8 +101,8 @@ class Footage:
         if clip.problem:
             return
         try:
-            with closing(self.read(clip, 0, on_break)) as shots:
-                for shot in shots:
+            with closing(self.read(clip, on_break)) as shots:
+                for shot in shots if clip.is_live else _with_last_marked(shots):
                     if clip.is_live and not clip.times:
                         now = datetime.now().astimezone().replace(microsecond=0)
                         clip.times["computer"] = now
@@ -123,10 +120,12 @@ def from_model(
         name: WEAK_SHARE * each for name, each in zip(detector.classes, thresholds, strict=True)
     }
 
-    def detected(source: Source, start: int, on_break: OnBreak) -> Shots:
-        if start:
+    def read(clip: Clip, on_break: OnBreak) -> Shots:
+        source = clip.source
+        assert source  # a clip without one has a problem, and is not read
+        if clip.saved:
             source.contrast = description_of(detector).preprocessing.contrast
-            rest = dropwhile(lambda frame: frame.number < start, source.frames())
+            rest = dropwhile(lambda frame: frame.number < clip.saved, source.frames())
             results = detect_each(detector, ((frame, frame.image) for frame in rest), weak, tile)
         else:
             results = detect_frames(detector, source, weak, tile, on_break)
@@ -138,16 +137,11 @@ def from_model(
                 time = round(frame.time, 6)
                 yield Shot(found, frame.number, time, frame.image, frame.after_gap, frame.path)
 
-    def read(clip: Clip, start: int, on_break: OnBreak) -> Shots:
-        assert clip.source  # a clip without one has a problem, and is not read
-        with closing(detected(clip.source, start, on_break)) as shots:
-            yield from shots if clip.is_live else with_last_marked(shots)
-
     threshold = min_conf or detector.threshold
     return Footage(recording, read, detector.classes, threshold, thresholds, recording.first.size)
 
 
-def with_last_marked(shots: Iterable[Shot]) -> Shots:
+def _with_last_marked(shots: Iterable[Shot]) -> Shots:
     """The same shots, with `is_last` in the last, unless they end in an error."""
     held = None
     try:

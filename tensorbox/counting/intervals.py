@@ -11,10 +11,6 @@ import numpy as np
 from tensorbox.counting.clock import Clock
 from tensorbox.counting.counter import Event
 from tensorbox.counting.regions import DIRECTIONS, Regions
-from tensorbox.errors import TensorBoxError
-
-MOST_INTERVALS = 200_000
-VISITS = "enter", "leave"
 
 _USUAL_LENGTHS = 1, 2, 5, 10, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21600, 86400
 _TRACKS_REMEMBERED = 10_000
@@ -29,16 +25,6 @@ class Span(NamedTuple):
     observed: float
 
 
-def event_names(regions: Regions) -> dict[tuple[str, str], str]:
-    """What the user calls each kind of event at each line and zone."""
-    names = {
-        (line.name, kind): word
-        for line in regions.lines
-        for kind, word in zip(DIRECTIONS, line.directions, strict=True)
-    }
-    return names | {(zone.name, kind): kind for zone in regions.zones for kind in VISITS}
-
-
 def seconds_observed(
     edges: Sequence[float] | np.ndarray, stretches: Sequence[tuple[float, float]]
 ) -> np.ndarray:
@@ -46,14 +32,6 @@ def seconds_observed(
     times = np.ravel(stretches)
     so_far = np.repeat(np.cumsum([0, *(end - start for start, end in stretches)]), 2)[1:-1]
     return np.diff(np.interp(edges, times, so_far))
-
-
-def check_length(every: float | None, duration: float | None) -> None:
-    if every and duration and duration / every > MOST_INTERVALS:
-        raise TensorBoxError(
-            f"The recording spans {duration / 3600:,.1f} hours, which is more than "
-            f"{MOST_INTERVALS:,} intervals. Give a longer --every, or count fewer clips."
-        )
 
 
 class Intervals:
@@ -73,7 +51,7 @@ class Intervals:
         self.counts = Counter[tuple[int, str, str, str]]()  # by interval, region, kind and class
         self.movements = Counter[tuple[int, str, str, str]]()  # by interval, two lines and class
         self._clock, self._phase = clock, clock.phase(self.length)
-        self._names, self._classes = event_names(regions), classes
+        self._names, self._classes = regions.words, classes
         self._routes = list(permutations([line.name for line in regions.lines], 2))
         # For each recent track, the interval in which it first crossed each line, and its routes.
         self._passed: dict[int | None, tuple[dict[str, int], set[tuple[str, str]]]] = {}

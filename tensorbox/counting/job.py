@@ -4,9 +4,9 @@ import json
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +17,19 @@ from tensorbox.annotations.files import writing
 from tensorbox.console import count, say, warn
 from tensorbox.counting.box_file import box_writer
 from tensorbox.counting.clock import elapsed
+from tensorbox.counting.counter import Event
 from tensorbox.counting.film import Film
 from tensorbox.counting.footage import Footage, Shot
 from tensorbox.counting.pictures import Canvas
-from tensorbox.counting.recording import Clip
 from tensorbox.counting.report import write_report
-from tensorbox.counting.study import Settings, Study
+from tensorbox.counting.settings import Settings
+from tensorbox.counting.study import Study
 from tensorbox.counting.tables import Tables, write_table
 from tensorbox.counting.tracking import Tracker, Tracks
-from tensorbox.counting.truth import describe
+from tensorbox.counting.truth import describe, read_truth
 from tensorbox.errors import TensorBoxError
 from tensorbox.inference.progress import progress
 from tensorbox.media.drawing import save_image
-from tensorbox.media.images import Size
 from tensorbox.system import outputs
 from tensorbox.system.interrupts import uninterrupted
 from tensorbox.system.outputs import GRID, INTERVALS, MOVEMENTS, PREDICTIONS, REPORT, SUMMARY, VIDEO
@@ -41,27 +41,22 @@ class Job:
     """One count. `run` writes every output, also when it ends in an error or an interruption.
 
     Boxes are what cannot be had again, so each frame's are saved first, and a video, a report or a
-    table that cannot be rewritten does not end the count. `extent` stands in for an unknown size.
+    table that cannot be rewritten does not end the count.
     """
 
     def __init__(
-        self,
-        footage: Footage,
-        settings: Settings,
-        out: Path,
-        *,
-        draw: bool = True,
-        save_boxes: bool = True,
-        extent: Size = (1, 1),
+        self, footage: Footage, settings: Settings, out: Path, draw: bool, save_boxes: bool = True
     ) -> None:
         self.footage, self.settings, self.out = footage, settings, out
         self.has_failed = False
         self._first, self._saves_boxes = footage.recording.first, save_boxes
         self._tracker = Tracker(footage.thresholds, footage.size)
-        reach = np.concatenate([[extent], *(region.points for region in settings.regions.all)])
+        self._truth = read_truth(footage, settings)
+        reach = np.concatenate([[footage.reach], *(each.points for each in settings.regions.all)])
         self._area = footage.size or tuple(np.ceil(reach.max(axis=0)).astype(int).tolist())
-        self._canvas, source = Canvas(self._area), self._first.source
-        self._film = Film(out / VIDEO, source, self._canvas) if draw and source else None
+        self._canvas, self._film = Canvas(self._area), None
+        if draw and (source := self._first.source):
+            self._film = Film(out / VIDEO, footage.recording, source, self._canvas)
         self._is_running, self._has_read_all = True, False
         self._due = [0.0, time.monotonic() + _SECONDS_BETWEEN[0]]
 
@@ -86,19 +81,14 @@ class Job:
         out, footage = self.out, self.footage
         outputs.set_aside_live_results(out, keep_boxes=not self._saves_boxes)
         old = out / f".{uuid.uuid4().hex}.partial"  # so that all go, or none
-        results = [
-            out / name for name in outputs.COUNT_RESULTS if outputs.is_from_count(out / name)
-        ]
-        outputs.move_all(results, old)
+        results = (out / name for name in outputs.COUNT_RESULTS)
+        outputs.move_all(list(filter(outputs.is_from_count, results)), old)
         shutil.rmtree(old)
 
         self._study = study = Study(footage, self.settings, self._area)
-        self._tables = Tables(out, files, study.counter.zones, study.words)
-        self._save: Callable[[Clip, Shot], None] | None = None
-        if self._saves_boxes:
-            self._save = files.enter_context(
-                box_writer(out / PREDICTIONS, footage, footage.is_resumed)
-            )
+        self._tables = Tables(out, files, study)
+        boxes = box_writer(out / PREDICTIONS, footage)
+        self._save = files.enter_context(boxes) if self._saves_boxes else None
         self._still = self._still_of(first)
         if not self.settings.regions.all:
             save_image(self._canvas.with_grid(self._still), out / GRID)
@@ -111,9 +101,8 @@ class Job:
 
     def _still_of(self, first: Shot) -> np.ndarray:
         image = first.image
-        if image is None and self._first.source:
-            with suppress(TensorBoxError), closing(self._first.source.frames()) as frames:
-                image = next((frame.image for frame in islice(frames, 1)), None)
+        if image is None:
+            _, image = next(self.footage.recording.pictures(), (0, None))
         if image is None:
             return np.full((*self._canvas.size[::-1], 3), 70, np.uint8)
         return self._canvas.fitted(image)
@@ -130,14 +119,13 @@ class Job:
         return shot.time
 
     def _take(self, shot: Shot) -> None:
-        clip = self.footage.clip or self._first
         if self._save:
-            self._save(clip, shot)
+            self._save(self.footage.clip or self._first, shot)
         if shot.after_gap:
             self._break_off()
             self._study.end_gap(shot.time)
         if self._film:
-            self._film.expect(clip, shot)
+            self._film.expect(shot.image)
         if finished := self._tracker.add(shot.number, shot.time, shot.found):
             self._count(finished)
         if (now := time.monotonic()) >= self._due[0]:
@@ -146,13 +134,18 @@ class Job:
     def _count(self, finished: Iterable[Tracks]) -> None:
         study, canvas, film = self._study, self._canvas, self._film
         for tracks, events in map(study.add, finished):
-            self._tables.add(tracks, events)
-            if film and (picture := film.next_picture()) is not None:
+            self._record(tracks, events)
+            if film and (picture := film.picture(tracks.number)) is not None:
                 canvas.draw_tracks(picture, tracks, study.counter)
                 canvas.draw_regions(picture, self.settings.regions)
                 canvas.draw_lines_of_text(picture, [self._now(), *study.status()])
                 film.write(picture, study.video_time)
         self._tables.flush()
+
+    def _record(self, tracks: Tracks, events: list[Event]) -> None:
+        self._tables.add(tracks, events)
+        if self._truth:
+            self._truth.add(tracks, events)
 
     def _break_off(self) -> None:
         """End every track and visit at the last frame before a gap, and record the gap."""
@@ -160,7 +153,7 @@ class Job:
             with uninterrupted():
                 self._count(self._tracker.finish())
                 events = self._study.begin_gap()
-                self._tables.add(self._study.last, events)
+                self._record(self._study.last, events)
                 self._tables.flush()
                 if self._first.is_live:
                     self._write(with_slow_files=False)
@@ -206,41 +199,40 @@ class Job:
 
     def _write(self, with_slow_files: bool) -> dict[str, Any]:
         """Rewrite the files that state totals, each as far as it can be. Returns the summary."""
-        study, every, regions = self._study, self.settings.every, self.settings.regions
-        summary = study.summary()
+        study, every = self._study, self.settings.every
+        summary, truth = study.summary(), self._truth and self._truth.summary(study.stretches())
         is_whole = self._has_read_all and not (summary["dropped_frames"] and self._first.path)
         summary |= {"live": self._first.is_live, "running": self._is_running, "complete": is_whole}
-        summary["warnings"] = self._tracker.doubts() + (summary["truth"] or {}).pop("warnings", [])
+        doubts = self._tracker.doubts() + (truth.pop("warnings") if truth else [])
+        summary |= {"truth": truth, "warnings": doubts}
 
-        def write_summary(path: Path) -> None:
-            with writing(path) as file:
-                file.write(json.dumps(summary, indent=2) + "\n")
-
-        writers: dict[str, Callable[[Path], None]] = {SUMMARY: write_summary}
+        with self._rewriting(SUMMARY) as path, writing(path) as file:
+            file.write(json.dumps(summary, indent=2) + "\n")
         if with_slow_files:
+            intervals, spans = study.intervals, study.spans()
             if every:
-                writers[INTERVALS] = lambda p: write_table(p, study.intervals.rows(study.spans()))
-            if regions.lines[1:]:
-                rows = study.intervals.movement_rows(study.spans(), None if every else study.end)
-                writers[MOVEMENTS] = lambda p: write_table(p, rows)
+                with self._rewriting(INTERVALS) as path:
+                    write_table(path, intervals.rows(spans))
+            if self.settings.regions.lines[1:]:
+                with self._rewriting(MOVEMENTS) as path:
+                    write_table(path, intervals.movement_rows(spans, None if every else study.end))
             has_video = bool(self._film) and (self._is_running or (self.out / VIDEO).is_file())
-            writers[REPORT] = lambda p: write_report(
-                p, summary, study, self._canvas, self._still, has_video
-            )
-        for name, write in writers.items():
-            try:
-                write(self.out / name)
-            except (OSError, TensorBoxError) as error:
-                self._could_not_write(self.out / name, error)
+            with self._rewriting(REPORT) as path:
+                write_report(path, summary, study, self._canvas, self._still, has_video)
         for place in range(1 + with_slow_files):
             self._due[place] = time.monotonic() + _SECONDS_BETWEEN[place]
         return summary
 
-    def _could_not_write(self, path: Path, error: Exception) -> None:
-        cause = f"{path} cannot be rewritten ({getattr(error, 'strerror', None) or error})."
-        cure = "Close any program that has it open, and check the free space."
-        if self._is_running:
-            console.warn_once(str(path), f"{cause} The count goes on. {cure}")
-        else:
-            self.has_failed = True
-            console.error(f"{cause} It is out of date. {cure} Then count again from saved boxes.")
+    @contextmanager
+    def _rewriting(self, name: str) -> Iterator[Path]:
+        path = self.out / name
+        try:
+            yield path
+        except (OSError, TensorBoxError) as error:
+            cause = f"{path} cannot be rewritten ({getattr(error, 'strerror', None) or error})."
+            cure = "Close any program that has it open, and check the free space."
+            if self._is_running:
+                console.warn_once(str(path), f"{cause} The count goes on. {cure}")
+            else:
+                self.has_failed = True
+                console.error(f"{cause} It is out of date. {cure} Then count the saved boxes.")

@@ -2,14 +2,16 @@
 
 import filecmp
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 from tensorbox.annotations.formats.mot import sequence_info
 from tensorbox.console import count, warn
@@ -55,10 +57,12 @@ class Clip:
     times: dict[str, datetime] = field(default_factory=dict)  # of its start, by `ORIGINS`
     problem: str | None = None  # why it cannot be counted whole
     stated_offset: float | None = None  # seconds after the recording's start, by its own time
+    saved: int = 0  # its frames before this one are in the count's `predictions.json` already
 
     # Where its frames lie in the recording. These are known once the count has come to it.
     offset: float = 0.0
     first_number: int = 0
+    last_number: int = 0
     frames: int = 0
 
     @classmethod
@@ -114,6 +118,20 @@ class Recording:
         for clip in self.clips:
             end = max(end, clip.stated_offset or 0) + (clip.duration or 0)
         return end or None
+
+    def pictures(self) -> Generator[tuple[int, np.ndarray], None, None]:
+        """The number and the image of each frame, for a reader that stays behind the count.
+
+        Tracks may come a minute after their frame. Decoding it again costs less than holding it.
+        """
+        for clip in self.clips:
+            if clip.source and clip.frames:
+                # The count itself reports a clip that is cut short.
+                with suppress(TensorBoxError), closing(clip.source.frames()) as frames:
+                    for frame in frames:
+                        if clip.first_number + frame.number > clip.last_number:
+                            break
+                        yield clip.first_number + frame.number, frame.image
 
     def _place_by_own_times(self) -> str | None:
         """Use the first kind of time that makes sense. If none does, say why."""

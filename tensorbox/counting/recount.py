@@ -15,7 +15,7 @@ import numpy as np
 from tensorbox.annotations.formats.mot import sequence_info
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.console import count, muted, say
-from tensorbox.counting.footage import Footage, OnBreak, Shot, Shots, with_last_marked
+from tensorbox.counting.footage import Footage, OnBreak, Shot, Shots
 from tensorbox.counting.recording import (
     Clip,
     Recording,
@@ -57,7 +57,7 @@ def from_saved(
 
     own = {} if min_conf is not None else saved.thresholds
     if (threshold := saved.threshold if min_conf is None else min_conf) is None:
-        trial = (shot_of(frame, classes, first.rate) for frame in saved.frames(parts[first]))
+        trial = (shot_of(frame, classes, first) for frame in saved.frames(parts[first]))
         threshold = choose_threshold((shot.time, shot.found) for shot in trial)
         say(f"Boxes with a score of {threshold:.3g} or more begin tracks. --min_conf changes that.")
     thresholds = np.array([own.get(each, threshold) for each in classes])
@@ -77,31 +77,25 @@ def from_saved(
         if shortfalls[clip]:
             raise TensorBoxError(shortfalls[clip])
 
-    def read(clip: Clip, _start: int, _: OnBreak) -> Shots:
+    def read(clip: Clip, _: OnBreak) -> Shots:
         rate = fps or (parts[clip].rate if is_mot and len(clips) == 1 else None)
-        return with_last_marked(
-            shot_of(frame, classes, clip.rate, rate, least, clip) for frame in frames_of(clip)
-        )
+        for frame in frames_of(clip):
+            shot = shot_of(frame, classes, clip, least)
+            yield shot._replace(time=frame.number / rate) if rate else shot
 
-    return Footage(recording, read, classes, threshold, tuple(thresholds.tolist()), first.size)
+    sizes = first.size, first.size or saved.extent()
+    return Footage(recording, read, classes, threshold, tuple(thresholds.tolist()), *sizes)
 
 
 def shot_of(
-    frame: SavedFrame,
-    classes: tuple[str, ...],
-    rate: float,
-    forced_rate: float | None = None,
-    least: np.ndarray | None = None,
-    clip: Clip | None = None,
+    frame: SavedFrame, classes: tuple[str, ...], clip: Clip, least: np.ndarray | None = None
 ) -> Shot:
     """A saved frame, without boxes that score below `least` [classes]."""
-    rows, time = frame.rows, frame.time
-    labels = rows[:, 5].astype(np.int32)
+    rows, labels = frame.rows, frame.rows[:, 5].astype(np.int32)
     if least is not None and not (kept := rows[:, 4] >= least[labels]).all():
         rows, labels = rows[kept], labels[kept]
-    if forced_rate or time is None:
-        time = frame.number / (forced_rate or rate)
-    path = clip.path / frame.image_name if frame.image_name and clip and clip.path else None
+    time = frame.number / clip.rate if frame.time is None else frame.time
+    path = clip.path / frame.image_name if frame.image_name and clip.path else None
     found = Detections(rows[:, :4], rows[:, 4], labels, classes)
     return Shot(found, frame.number, time, None, frame.after_gap, path)
 
@@ -180,9 +174,10 @@ def _clips_of_parts(saved: Saved, fps: float | None) -> tuple[list[Clip], dict[C
         clip = _clip_of(saved, part, fps)
         parts[clip], by_place[part.facts.place if part.facts else 0] = part, clip
     length = max(max(by_place) + 1, max((each.clips for each in facts), default=1))
-    lack = f"{saved.file} has no boxes of clip {{}} of {length}. Count the clips with --weights."
-    absent = (Clip(f"clip {n}", problem=lack.replace("{}", str(n))) for n in range(1, length + 1))
-    return [by_place.get(place, clip) for place, clip in enumerate(absent)], parts
+    for place in set(range(length)) - by_place.keys():
+        lack = f"{saved.file} has no boxes of clip {place + 1} of {length}."
+        by_place[place] = Clip(f"clip {place + 1}", problem=f"{lack} Count it with --weights.")
+    return [by_place[place] for place in range(length)], parts
 
 
 def _clip_of(saved: Saved, part: Part, fps: float | None) -> Clip:

@@ -18,6 +18,7 @@ from tensorbox.media.images import Size
 _EDGE = 1.0  # pixels: a point this near the frame's edge is on it
 
 DIRECTIONS = "forward", "backward"
+VISITS = "enter", "leave"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +45,13 @@ class Region(ABC):
             ) from None
 
     @classmethod
-    def checked(cls, name: Any, numbers: Any, directions: Any = None) -> Self:
+    def checked(cls, name: str, numbers: Any, directions: Sequence[str] | None) -> Self:
         """A region from what a user gave. Raises a `ValueError` that says what is wrong."""
         if not _is_name(name):
             raise ValueError("it has no name")
         try:
             flat = np.array(numbers, float).ravel()
-        except (ValueError, TypeError, OverflowError):
+        except ValueError:
             flat = np.zeros(0)
         if not (len(flat) and (np.abs(flat) < 1e7).all()):
             raise ValueError("its points are not numbers of pixels")
@@ -67,21 +68,8 @@ class Region(ABC):
     def flaw(self) -> str | None:
         """Why these points do not make such a region, if they do not."""
 
-    def with_directions(self, names: Any) -> Self:
+    def with_directions(self, names: Sequence[str]) -> Self:
         raise ValueError("only a line has directions to name")
-
-    def to_json(self) -> dict[str, Any]:
-        return {"name": self.name, "points": self.points.tolist()}
-
-    def check_inside(self, size: Size) -> None:
-        outside = self.points[((self.points < 0) | (self.points > size)).any(axis=1)]
-        if len(outside):
-            x, y = outside[0]
-            raise TensorBoxError(
-                f"{self.flag} {self.name}: the point {x:g},{y:g} is outside "
-                f"the {size[0]}x{size[1]} frame. Give pixels from its top left corner. With no "
-                "--line and no --zone, count saves a frame with a grid to choose them from."
-            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +78,13 @@ class Line(Region):
 
     flag, form = "--line", "NAME=x1,y1,x2,y2, or NAME=x1,y1,x2,y2:FORWARD,BACKWARD"
 
-    def with_directions(self, names: Any) -> Self:
-        if not (isinstance(names, list | tuple) and len(names) == 2 and all(map(_is_name, names))):
+    def with_directions(self, names: Sequence[str]) -> Self:
+        if not (len(names) == 2 and all(map(_is_name, names))):
             raise ValueError("its directions must be two names")
         forward, backward = (name.strip() for name in names)
         if forward == backward:
             raise ValueError("its two directions have the same name")
         return replace(self, directions=(forward, backward))
-
-    def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"directions": list(self.directions)}
 
     def flaw(self) -> str | None:
         if len(self.points) != 2:
@@ -133,10 +118,9 @@ class Zone(Region):
         if np.linalg.matrix_rank(self.points - self.points[0]) < 2:
             return "its points lie on one straight line"
         starts, ends = self.points, np.roll(self.points, -1, axis=0)
-        turns = _cross(ends - starts, starts[:, None] - starts) * _cross(
-            ends - starts, ends[:, None] - starts
-        )  # negative where a side has an end on either side of another's line
-        return "two of its sides cross" if ((turns < 0) & (turns.T < 0)).any() else None
+        before, after = (_cross(ends - starts, each[:, None] - starts) for each in (starts, ends))
+        straddles = before * after < 0  # a side has an end on either side of another's line
+        return "two of its sides cross" if (straddles & straddles.T).any() else None
 
     def contains(self, x: float, y: float) -> bool:
         """By the even-odd rule."""
@@ -161,12 +145,8 @@ class Zone(Region):
         """From a point to the outline, in units of `width` across and `height` down."""
         distances = []
         for x1, y1, x2, y2 in self._sides:
-            ax, ay, dx, dy = (
-                (x1 - x) / width,
-                (y1 - y) / height,
-                (x2 - x1) / width,
-                (y2 - y1) / height,
-            )
+            ax, dx = (x1 - x) / width, (x2 - x1) / width
+            ay, dy = (y1 - y) / height, (y2 - y1) / height
             along = min(max(-(ax * dx + ay * dy) / (dx * dx + dy * dy or 1), 0), 1)
             distances.append(math.hypot(ax + along * dx, ay + along * dy))
         return min(distances)
@@ -184,33 +164,7 @@ class Regions(NamedTuple):
 
     @classmethod
     def parse(cls, lines: Sequence[str], zones: Sequence[str]) -> "Regions":
-        return cls().joined(cls(tuple(map(Line.parse, lines)), tuple(map(Zone.parse, zones))))
-
-    @classmethod
-    def from_json(cls, data: Any, origin: str) -> "Regions":
-        """From what `to_json` gives. Errors name `origin`, where the data came from."""
-        groups = [data.get(key, []) for key in cls._fields] if isinstance(data, dict) else []
-        if not (groups and data.keys() & cls._fields and all(map(_is_list_of_objects, groups))):
-            raise TensorBoxError(
-                f'{origin} has no lists of "lines" and "zones". Make it with --edit_regions.'
-            )
-
-        def region(kind: type[Region], place: int, entry: dict[str, Any]) -> Any:
-            try:
-                return kind.checked(*map(entry.get, ("name", "points", "directions")))
-            except ValueError as problem:
-                which = f"{kind.flag[2:]} {entry.get('name') or place}"
-                raise TensorBoxError(f"{origin}, {which}: {problem}. Correct it.") from None
-
-        kinds: tuple[type[Region], ...] = Line, Zone
-        lines, zones = (
-            tuple(region(kind, *each) for each in enumerate(group, 1))
-            for kind, group in zip(kinds, groups, strict=True)
-        )
-        return cls().joined(cls(lines, zones))
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: [each.to_json() for each in group] for key, group in self._asdict().items()}
+        return cls(tuple(map(Line.parse, lines))).joined(cls((), tuple(map(Zone.parse, zones))))
 
     def joined(self, other: "Regions") -> "Regions":
         """These and the others. No two may share a name."""
@@ -224,13 +178,28 @@ class Regions(NamedTuple):
     def all(self) -> tuple[Region, ...]:
         return *self.lines, *self.zones
 
+    @property
+    def words(self) -> dict[tuple[str, str], str]:
+        """What the user calls each kind of event at each line and zone."""
+        words = {
+            (line.name, kind): word
+            for line in self.lines
+            for kind, word in zip(DIRECTIONS, line.directions, strict=True)
+        }
+        return words | {(zone.name, kind): kind for zone in self.zones for kind in VISITS}
 
-def _is_name(name: Any) -> bool:
-    return isinstance(name, str) and bool(name.strip()) and name.isprintable()
+    def check_inside(self, size: Size) -> None:
+        for region in self.all:
+            for x, y in region.points[((region.points < 0) | (region.points > size)).any(axis=1)]:
+                raise TensorBoxError(
+                    f"{region.flag} {region.name}: the point {x:g},{y:g} is outside the "
+                    f"{size[0]}x{size[1]} frame. Give pixels from its top left corner. With no "
+                    "--line and no --zone, count saves a frame with a grid to choose them from."
+                )
 
 
-def _is_list_of_objects(group: Any) -> bool:
-    return isinstance(group, list) and all(isinstance(entry, dict) for entry in group)
+def _is_name(name: str) -> bool:
+    return bool(name.strip()) and name.isprintable()
 
 
 def _cross(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,12 +1,10 @@
 """`report.html` for a count: one page with its pictures inside it."""
 
-import base64
-import io
 import math
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,12 +13,13 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
+from tensorbox.annotations.locating import relative_name
 from tensorbox.counting.clock import Clock, elapsed
 from tensorbox.counting.intervals import Span
 from tensorbox.counting.pictures import Canvas
 from tensorbox.counting.regions import DIRECTIONS
 from tensorbox.counting.study import Crossing, Study
-from tensorbox.pages import write_page
+from tensorbox.pages import data_url, write_page
 from tensorbox.system.outputs import VIDEO
 
 _TICKS = 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400
@@ -66,7 +65,8 @@ def write_report(
     steps = [_step_chart(times, each, study.end, clock, summary["gaps"]) for each in values.T]
     crossings = sorted(study.crossings, key=lambda crossing: crossing.time)
     groups = groupby(crossings, lambda crossing: study.intervals.place_of(crossing.time))
-    links = [_link(crossing, path.parent, has_video) for crossing in crossings[:1]]
+    link = partial(_link, path.parent, has_video)
+    first_file = link(crossings[0]).partition("#")[0] if crossings else ""
     write_page(
         "counting/report.html",
         path,
@@ -79,10 +79,7 @@ def write_report(
         length=_in_words(study.intervals.length),
         interval_seconds=study.intervals.length,
         has_table=bool(study.settings.every),
-        rows=[
-            (label(s), s.observed, row)
-            for s, row in zip(spans[:_MOST_ROWS], counts.tolist(), strict=False)
-        ],
+        rows=[(label(s), s.observed, counts[s.place].tolist()) for s in spans[:_MOST_ROWS]],
         more_rows=max(len(spans) - _MOST_ROWS, 0),
         line_charts=[bars(line.name) for line in regions.lines],
         in_view=steps[0],
@@ -90,28 +87,26 @@ def write_report(
         crossings=[(label(spans[place]), list(group)) for place, group in groups],
         crossed=study.crossed,
         listed=len(crossings),
-        link=lambda crossing: _link(crossing, path.parent, has_video),
-        video=VIDEO if has_video else links and links[0] and links[0].partition("#")[0],
+        link=link,
+        video=VIDEO if has_video else first_file,
         is_drawn=has_video,
         has_classes=len(study.classes) > 1,
-        frame=_data_url(frame),
-        heat=_data_url(canvas.with_heat(still, study.heat.seconds())),
+        frame=data_url(Image.fromarray(frame)),
+        heat=data_url(Image.fromarray(canvas.with_heat(still, study.heat.seconds()))),
         when=when,
         elapsed=elapsed,
     )
 
 
-def _link(crossing: Crossing, folder: Path, has_video: bool) -> str | None:
-    """To just before the crossing in the drawn video, or else in its clip."""
-    file, time = VIDEO, crossing.video_time
+def _link(folder: Path, has_video: bool, crossing: Crossing) -> str:
+    """To just before the crossing in the drawn video, or else in its clip, if that is there."""
+    file, time, clip = VIDEO, crossing.video_time, crossing.clip
     if not has_video:
-        path, file, time = crossing.clip.path, "", crossing.time - crossing.clip.offset
-        with suppress(ValueError):  # on another Windows drive
-            file = (
-                os.path.relpath(path.resolve(), folder.resolve()) if path and path.is_file() else ""
-            )
-    address = quote(os.fsencode(file.replace(os.sep, "/")))
-    return f"{address}#t={max(time - _LEAD, 0):.2f}" if file else None
+        if not (clip.path and clip.path.is_file()):
+            return ""
+        file = relative_name(clip.path.resolve(), folder.resolve())
+        time = crossing.time - clip.offset
+    return f"{quote(os.fsencode(file))}#t={max(time - _LEAD, 0):.2f}"
 
 
 def _bar_chart(
@@ -120,10 +115,8 @@ def _bar_chart(
     """A pair of bars for `counts` [n, 2] in each span. Of too many, the highest are drawn."""
     group = math.ceil(len(spans) / 200)
     highest = np.maximum.reduceat(counts, np.arange(0, len(spans), group))
-    axes, width = (
-        _axes(spans[0].start, spans[-1].end, counts.max(), clock, gaps),
-        group / len(spans),
-    )
+    axes = _axes(spans[0].start, spans[-1].end, counts.max(), clock, gaps)
+    width = group / len(spans)
     bars = [
         (100 * width * (place + 0.1 + 0.4 * side), 100 * number / axes["top"], side)
         for (place, side), number in np.ndenumerate(highest)
@@ -170,9 +163,3 @@ def _in_words(seconds: float) -> str:
     units = (86400, "day"), (3600, "hour"), (60, "minute")
     size, unit = next(((size, unit) for size, unit in units if seconds % size == 0), (1, "second"))
     return unit if seconds == size else f"{seconds / size:g} {unit}s"
-
-
-def _data_url(image: np.ndarray) -> str:
-    data = io.BytesIO()
-    Image.fromarray(image).save(data, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(data.getvalue()).decode()}"

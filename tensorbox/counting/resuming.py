@@ -6,7 +6,6 @@ would have given. A clip's boxes are used only if the clip, the model and its se
 
 import hashlib
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tensorbox import __version__
@@ -32,40 +31,35 @@ def model_name(weights: Path | None, *settings: object) -> str:
     return hashlib.sha256(repr([__version__, stamps, settings]).encode()).hexdigest()[:16]
 
 
-def resumed(footage: Footage, file: Path, resources: ExitStack) -> Footage:
-    """`footage`, with the boxes in `file` wherever they are its own. The others leave the file."""
+def resume(footage: Footage, file: Path, resources: ExitStack) -> None:
+    """Have `footage` use the boxes in `file` where they are its own. The others leave the file."""
     if footage.recording.first.is_live or not (saved := _saved_by(footage.model, file)):
-        return footage
+        return
     resources.enter_context(closing(saved))
-    find, parts = part_finder(saved), {}
+    find, parts, detect = part_finder(saved), {}, footage.read
     for clip in (clip for clip in footage.recording.clips if clip.path and not clip.problem):
         part, now = find(clip), Facts.about(clip, footage)
         if part and part.facts and _identity(part.facts) == _identity(now):
             parts[clip] = part
     if not parts:
-        return footage
+        return
 
     def replayed(clip: Clip) -> Shots:
-        part = parts[clip]
-        for frame in saved.frames(part):
-            shot = shot_of(frame, saved.classes, clip.rate, clip=clip)
-            yield shot._replace(
-                is_last=part.is_finished and frame.number == part.last, is_saved=True
-            )
+        return (shot_of(frame, saved.classes, clip) for frame in saved.frames(parts[clip]))
 
-    def read(clip: Clip, start: int, on_break: OnBreak) -> Shots:
-        if part := parts.get(clip):
+    def read(clip: Clip, on_break: OnBreak) -> Shots:
+        if clip in parts:
             yield from replayed(clip)
-        if not (part and part.is_finished):
-            yield from footage.read(clip, part.last + 1 if part else start, on_break)
+        if not (clip in parts and parts[clip].is_finished):
+            yield from detect(clip, on_break)
 
     with replacing(file) as partial, box_writer(partial, footage) as write:
-        for clip in parts:
+        for clip, part in parts.items():
             for shot in replayed(clip):
-                write(clip, shot)
-    frames = sum(part.last + 1 - part.first for part in parts.values())
+                write(clip, shot._replace(is_last=part.is_finished and shot.number == part.last))
+            clip.saved = part.last + 1
+    footage.read, frames = read, sum(part.last + 1 - part.first for part in parts.values())
     say(f"Using the boxes of {count(frames, 'frame')} that are already in {file}")
-    return replace(footage, read=read, is_resumed=True)
 
 
 def _saved_by(model: str | None, file: Path) -> Saved | None:

@@ -73,13 +73,12 @@ class Saved:
         self._database = sqlite3.connect("")
         try:
             self._load()
-        except sqlite3.Error as error:
+        except BaseException as error:
             self.close()
+            if not isinstance(error, sqlite3.Error):
+                raise
             cure = "Make room in the folder for temporary files."
             raise TensorBoxError(f"{self.file} cannot be sorted ({error}). {cure}") from None
-        except BaseException:
-            self.close()
-            raise
         self.classes = tuple(self._labels) or (UNNAMED,)
 
     def close(self) -> None:
@@ -192,20 +191,17 @@ class Saved:
         query = "SELECT number, time FROM frames WHERE part = ? ORDER BY number"
         part.first, part.last_time = self._database.execute(query, [part.key]).fetchone()
         part.last, rates = part.first, list[float]()
-        is_timed = part.last_time is not None
-        is_sound = (part.last_time or 0) >= 0
+        disorder = Unreadable(self.file, 'each frame must have a "time", later than the last.')
+        if (part.last_time or 0) < 0:
+            raise disorder
         for (before, then), (frame, time) in pairwise(self._database.execute(query, [part.key])):
             if frame == before:
-                raise Unreadable(
-                    self.file, f"frame {frame} of {part.name} comes twice. Remove one."
-                )
-            if not (is_sound := is_sound and (time is not None) == is_timed):
-                break
-            if is_timed and not (is_sound := then < time < 1e10):
-                break
-            if is_timed and len(rates) < 1000:
-                rates.append((frame - before) / (time - then))
+                problem = f"frame {frame} of {part.name} comes twice. Remove one."
+                raise Unreadable(self.file, problem)
+            if (then, time) != (None, None):
+                if None in (then, time) or not then < time < 1e10:
+                    raise disorder
+                if len(rates) < 1000:
+                    rates.append((frame - before) / (time - then))
             part.last, part.last_time = frame, time
-        if not is_sound:
-            raise Unreadable(self.file, 'each frame must have a "time", later than the one before.')
         part.rate = statistics.median(rates) if rates else None

@@ -1,30 +1,19 @@
 """Everything that a count has found so far, from each finished frame's tracks."""
 
 import random
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorbox.counting.counter import Counter, Event
 from tensorbox.counting.footage import Footage
 from tensorbox.counting.history import HeatMap, Timeline
-from tensorbox.counting.intervals import Intervals, Span, event_names
+from tensorbox.counting.intervals import Intervals, Span
 from tensorbox.counting.recording import Clip
-from tensorbox.counting.regions import DIRECTIONS, Regions
+from tensorbox.counting.regions import DIRECTIONS
+from tensorbox.counting.settings import Settings
 from tensorbox.counting.tracking import Tracks
-from tensorbox.counting.truth import Truth
 from tensorbox.media.images import Size
 
 MOST_CROSSINGS = 20_000  # in the report. Of more than that, it lists a random sample
-
-
-class Settings(NamedTuple):
-    """What the user wants counted."""
-
-    regions: Regions = Regions()
-    classes: tuple[str, ...] | None = None  # None for all
-    at_foot: bool = False
-    every: float | None = None  # the length of an interval, in seconds
-    truth: Truth | None = None
 
 
 class Crossing(NamedTuple):
@@ -39,7 +28,7 @@ class Study:
 
     def __init__(self, footage: Footage, settings: Settings, area: Size) -> None:
         self.footage, self.settings, regions = footage, settings, settings.regions
-        self.clock, self.words = footage.recording.clock, event_names(regions)
+        self.clock, self.words = footage.recording.clock, regions.words
         self.classes = settings.classes or footage.classes
         self.counter = Counter(regions, footage.classes, footage.size, settings.at_foot)
         duration = footage.recording.duration
@@ -53,7 +42,6 @@ class Study:
         self._missed = 0.0  # seconds in the gaps that have ended
         self._step = 1 / footage.recording.first.rate  # how long the last frame lasts
         self._labels = [footage.classes.index(name) for name in self.classes]
-        self._ids, self._is_seen = list[int](), bytearray()  # in the last frame, and by id
         self._random = random.Random(0)
 
     @property
@@ -74,18 +62,12 @@ class Study:
         if self.settings.classes:
             tracks = tracks.of_classes(self._labels)
         ids = tracks.ids.tolist()
-        if ids != self._ids:
-            self._ids = ids
-            self._is_seen += bytes(max(0, max(ids, default=0) + 1 - len(self._is_seen)))
-            for track in ids:
-                self.tracks, self._is_seen[track] = self.tracks + 1 - self._is_seen[track], 1
+        self.tracks += len(set(ids).difference(self.last.ids.tolist()))  # a track has no holes
         if len(self.last.ids):  # they stood there until this frame
             self.heat.add(self.last.boxes, tracks.time - self.last.time)
         self.last, self.frames = tracks, self.frames + 1
         events = self._noted(self.counter.update(tracks))
         self.timeline.add(tracks.time, [len(ids), *(zone.occupancy for zone in self.counter.zones)])
-        if self.settings.truth:
-            self.settings.truth.add(tracks.number, tracks.time, events)
         return tracks, events
 
     def begin_gap(self) -> list[Event]:
@@ -122,16 +104,9 @@ class Study:
         ]
 
     def summary(self) -> dict[str, Any]:
-        totals, recording, truth = (
-            self.counter.summary(),
-            self.footage.recording,
-            self.settings.truth,
-        )
-        for each in (*totals["lines"].values(), *totals["zones"].values()):
-            each["classes"] = {name: each["classes"][name] for name in self.classes}
-        return totals | {
+        recording = self.footage.recording
+        return self.counter.summary(self.classes) | {
             "movements": self.intervals.routes(),
-            "truth": truth.summary(self.stretches()) if truth else None,
             "source": recording.name,
             "clips": list(map(_about, recording.clips)),
             "started": self.clock.exact(0) if self.clock.start else None,
@@ -146,12 +121,12 @@ class Study:
             "gaps": self.gaps,
         }
 
-    def _noted(self, events: Sequence[Event]) -> list[Event]:
+    def _noted(self, events: list[Event]) -> list[Event]:
         for event in events:
             self.intervals.add(self.last.time, event)
             if event.kind in DIRECTIONS:
                 self._sample(event)
-        return list(events)
+        return events
 
     def _sample(self, event: Event) -> None:
         time, clips = self.last.time, self.footage.recording.clips

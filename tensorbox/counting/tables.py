@@ -1,14 +1,15 @@
 """A count's tables: those that grow frame by frame, and those that are written whole."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
 from tensorbox.annotations.files import writing
 from tensorbox.annotations.formats.csv_table import as_text
-from tensorbox.counting.counter import Event, ZoneCount
+from tensorbox.counting.counter import Event
+from tensorbox.counting.study import Study
 from tensorbox.counting.tracking import Tracks
 from tensorbox.system.outputs import EVENTS, OCCUPANCY, TRACKS
 
@@ -16,18 +17,9 @@ _MOT_ROW = "%d,%d,%.2f,%.2f,%.2f,%.2f,%.4g,-1,-1,-1\n"
 
 
 class Tables:
-    """`tracks.txt`, `events.csv` and `occupancy.csv`. `files` closes them.
+    """`tracks.txt`, `events.csv` and `occupancy.csv`. `files` closes them."""
 
-    `words` has the user's word for each region's kinds of event.
-    """
-
-    def __init__(
-        self,
-        out: Path,
-        files: ExitStack,
-        zones: Sequence[ZoneCount],
-        words: Mapping[tuple[str, str], str],
-    ) -> None:
+    def __init__(self, out: Path, files: ExitStack, study: Study) -> None:
         self._files: list[IO[str]] = []
 
         def opened(name: str) -> IO[str]:
@@ -37,8 +29,9 @@ class Tables:
 
         self._tracks, self._events = opened(TRACKS), csv.writer(opened(EVENTS))
         self._events.writerow(["time", "frame", "name", "event", "track", "class"])
-        self._zones, self._words, self._occupancies = zones, words, dict[str, int]()
-        if zones:
+        self._zones, self._words = study.counter.zones, study.words
+        self._occupancies: dict[str, int] = {}
+        if self._zones:
             self._occupancy = csv.writer(opened(OCCUPANCY))
             self._occupancy.writerow(["time", "frame", "name", "occupancy"])
         self.flush()

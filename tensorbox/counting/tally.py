@@ -18,7 +18,6 @@ from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.values import is_number, whole_number
 from tensorbox.console import warn
 from tensorbox.counting.counter import Event
-from tensorbox.counting.intervals import event_names
 from tensorbox.counting.recording import Recording
 from tensorbox.counting.regions import DIRECTIONS, Regions
 from tensorbox.counting.tally_times import Typed, intervals_of
@@ -113,7 +112,7 @@ class _Meanings:
     """Finds a series by any of its words, in any order, letter case and punctuation."""
 
     def __init__(self, regions: Regions, classes: Sequence[str]) -> None:
-        self._words, self._series = event_names(regions), defaultdict[str, set[Series]](set)
+        self._words, self._series = regions.words, defaultdict[str, set[Series]](set)
         kinds: list[tuple[str, str | None, str]] = []
         for (name, kind), word in self._words.items():
             own = {each for (other, _), each in self._words.items() if other == name}

@@ -1,6 +1,5 @@
 """How far a count is from the truth: from true tracks, or from a hand tally of some intervals."""
 
-from abc import ABC, abstractmethod
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,10 +14,12 @@ from tensorbox.annotations.files import child, read_lines
 from tensorbox.annotations.formats import mot
 from tensorbox.annotations.problems import Unreadable
 from tensorbox.console import count
+from tensorbox.counting.clock import Clock
 from tensorbox.counting.counter import Counter, Event
 from tensorbox.counting.footage import Footage
-from tensorbox.counting.intervals import event_names, seconds_observed
+from tensorbox.counting.intervals import seconds_observed
 from tensorbox.counting.regions import Regions
+from tensorbox.counting.settings import Settings
 from tensorbox.counting.tally import Series, Tallied, read_tally
 from tensorbox.counting.tracking import Tracks
 from tensorbox.errors import TensorBoxError
@@ -28,75 +29,49 @@ Stretches = Sequence[tuple[float, float]]
 _MARGIN = 2.0  # seconds around true tracks in which a count is still compared with them
 
 
-class Truth(ABC):
-    """Follows a count frame by frame, and compares at any time."""
-
-    def __init__(self, file: Path, footage: Footage, regions: Regions) -> None:
-        self._file, self._clock, self._words = file, footage.recording.clock, event_names(regions)
-
-    @abstractmethod
-    def add(self, number: int, time: float, events: Sequence[Event]) -> None:
-        """Take what was counted in the next frame."""
-
-    @abstractmethod
-    def summary(self, observed: Stretches) -> dict[str, Any]:
-        """`totals` has the signed error of each line and direction: counted less true."""
-
-    def _row(self, series: Series, counted: int, true: int) -> dict[str, Any]:
-        word = self._words[series.name, series.kind] if series.kind else None
-        names = {"name": series.name, "event": word, "class": series.label}
-        return names | {"counted": counted, "true": true, "error": counted - true}
-
-
-def read_truth(
-    file: Path,
-    footage: Footage,
-    regions: Regions,
-    classes: Sequence[str] | None,
-    at_foot: bool,
-    every: float | None,
-) -> Truth:
+def read_truth(footage: Footage, settings: Settings) -> "HandTally | TrueTracks | None":
+    """Both kinds `add` each frame's events, and give a `summary` of the errors at any time."""
+    if not (file := settings.truth):
+        return None
     file = (file.is_dir() and child(file, "gt", "gt.txt")) or file
     if not file.is_file():
         raise Unreadable(file, "no such file. Give a MOT gt/gt.txt, or a hand tally as CSV.")
-    if not regions.all:
+    if not settings.regions.all:
         raise TensorBoxError("--truth compares the counts at lines and zones. Give at least one.")
     if footage.recording.first.is_live:
-        raise TensorBoxError(
-            "--truth needs a recording. Count a live source's saved boxes instead."
-        )
-    tally = read_tally(file, footage.recording, regions, classes or footage.classes, every)
-    if tally is not None:
-        return HandTally(file, footage, regions, tally)
-    return TrueTracks(file, footage, regions, classes, at_foot)
+        raise TensorBoxError("--truth needs a recording. Count a live source's saved boxes.")
+    classes = settings.classes or footage.classes
+    if rows := read_tally(file, footage.recording, settings.regions, classes, settings.every):
+        return HandTally(file, rows, footage.recording.clock, settings.regions)
+    return TrueTracks(file, footage, settings)
 
 
-class HandTally(Truth):
-    def __init__(self, file: Path, footage: Footage, regions: Regions, rows: list[Tallied]) -> None:
-        super().__init__(file, footage, regions)
-        self._rows, self._counted = rows, [0] * len(rows)
+class HandTally:
+    def __init__(self, file: Path, rows: list[Tallied], clock: Clock, regions: Regions) -> None:
+        self._file, self._rows, self._clock, self._regions = file, rows, clock, regions
+        self._counted = [0] * len(rows)
         self._starts, self._ends = np.array([(row.start, row.end) for row in rows]).T
 
-    def add(self, number: int, time: float, events: Sequence[Event]) -> None:
+    def add(self, tracks: Tracks, events: Sequence[Event]) -> None:
+        time = tracks.time + 1e-6
         for event in events:
-            for place in np.flatnonzero((self._starts <= time + 1e-6) & (time + 1e-6 < self._ends)):
+            for place in np.flatnonzero((self._starts <= time) & (time < self._ends)):
                 self._counted[place] += self._rows[place].series.has(event)
 
     def summary(self, observed: Stretches) -> dict[str, Any]:
-        intervals, partial = [], set()
+        intervals, partial, clock = [], set(), self._clock
         sums: dict[Series, np.ndarray] = defaultdict(lambda: np.zeros(3, int))
-        for row, counted in zip(self._rows, self._counted, strict=True):
-            seconds = round(float(seconds_observed([row.start, row.end], observed)[0]), 3)
-            when = {"start": self._clock.exact(row.start), "end": self._clock.exact(row.end)}
-            when["label"] = f"{self._clock.brief(row.start)} to {self._clock.brief(row.end)}"
-            intervals.append(
-                when | {"seconds_observed": seconds} | self._row(row.series, counted, row.true)
-            )
-            sums[row.series] += counted, row.true, abs(counted - row.true)
-            if seconds < 0.98 * (row.end - row.start):
-                partial.add(when["label"])
+        for (start, end, series, true), counted in zip(self._rows, self._counted, strict=True):
+            seconds = round(float(seconds_observed([start, end], observed)[0]), 3)
+            label = f"{clock.brief(start)} to {clock.brief(end)}"
+            when = {"start": clock.exact(start), "end": clock.exact(end), "label": label}
+            error = _error(series, self._regions, counted, true)
+            intervals.append(when | {"seconds_observed": seconds} | error)
+            sums[series] += counted, true, abs(counted - true)
+            if seconds < 0.98 * (end - start):
+                partial.add(label)
         totals = [
-            self._row(series, int(counted), int(true)) | {"absolute_error": int(wrong)}
+            _error(series, self._regions, int(counted), int(true)) | {"absolute_error": int(wrong)}
             for series, (counted, true, wrong) in sums.items()
         ]
         others = f" and {count(len(partial) - 1, 'other')}" if len(partial) > 1 else ""
@@ -104,52 +79,45 @@ class HandTally(Truth):
             f"Part of the tallied interval {min(partial, default='')}{others} was not observed. "
             "What was tallied in that time counts as an error."
         )
-        warnings = [warning] if partial else []
         spans = {(row.start, row.end) for row in self._rows}
         about = {"file": str(self._file), "covers": f"a tally of {count(len(spans), 'interval')}"}
+        warnings = [warning] if partial else []
         return about | {"totals": totals, "intervals": intervals, "warnings": warnings}
 
 
-class TrueTracks(Truth):
+class TrueTracks:
     """They are counted by the same rules, over the frames that they were labelled for."""
 
-    def __init__(
-        self,
-        file: Path,
-        footage: Footage,
-        regions: Regions,
-        classes: Sequence[str] | None,
-        at_foot: bool,
-    ) -> None:
-        super().__init__(file, footage, regions)
+    def __init__(self, file: Path, footage: Footage, settings: Settings) -> None:
         size = mot.sequence_info(file.absolute().parent).size
         if size and footage.size and size != footage.size:
             raise TensorBoxError(
                 f"{file} is of {size[0]}x{size[1]} frames, but the recording's are "
                 f"{footage.size[0]}x{footage.size[1]}. Give the true tracks of this recording."
             )
-        self._rows = _true_boxes(file, classes)
-        self._counter = Counter(regions, ["true"], footage.size, at_foot)
+        self._file, self._regions = file, settings.regions
+        self._rows = _true_boxes(file, settings.classes)
+        self._counter = Counter(settings.regions, ["true"], footage.size, settings.at_foot)
         self._counted, self._true = Tally[tuple[str, str]](), Tally[tuple[str, str]]()
         self._margin = _MARGIN * footage.recording.first.rate
         self._frames = self._rows[:, 0].copy()
         self._compared: list[int] = []  # the first and the last frame
         self._latest = -1
 
-    def add(self, number: int, time: float, events: Sequence[Event]) -> None:
-        self._latest = number
-        if self._frames[0] - self._margin <= number <= self._frames[-1] + self._margin:
+    def add(self, tracks: Tracks, events: Sequence[Event]) -> None:
+        is_new, self._latest = (number := tracks.number) > self._latest, tracks.number
+        if is_new and self._frames[0] - self._margin <= number <= self._frames[-1] + self._margin:
             self._compared[1:] = [number] if self._compared else [number, number]
             rows = self._rows[slice(*np.searchsorted(self._frames, [number, number + 1]))]
             ids, ones = rows[:, 1].astype(int), np.ones(len(rows))
-            tracks = Tracks(number, time, ids, rows[:, 2:], ones, np.zeros(len(rows), int))
-            self._true.update((event.name, event.kind) for event in self._counter.update(tracks))
+            true = Tracks(number, tracks.time, ids, rows[:, 2:], ones, np.zeros(len(rows), int))
+            self._true.update((event.name, event.kind) for event in self._counter.update(true))
             self._counted.update((event.name, event.kind) for event in events)
 
     def summary(self, observed: Stretches) -> dict[str, Any]:
         totals = [
-            self._row(Series(*key), self._counted[key], self._true[key])
-            for key in self._words
+            _error(Series(*key), self._regions, self._counted[key], self._true[key])
+            for key in self._regions.words
             if key[1] != "leave"
         ]
         first, last = (number + 1 for number in self._compared or [-1, -1])
@@ -162,8 +130,14 @@ class TrueTracks(Truth):
         return about | {"totals": totals, "intervals": [], "warnings": warnings}
 
 
+def _error(series: Series, regions: Regions, counted: int, true: int) -> dict[str, Any]:
+    word = regions.words[series.name, series.kind] if series.kind else None
+    names = {"name": series.name, "event": word, "class": series.label}
+    return names | {"counted": counted, "true": true, "error": counted - true}
+
+
 def describe(truth: dict[str, Any]) -> Iterator[str]:
-    """The lines to print for a `Truth.summary`."""
+    """The lines to print for a `summary`."""
     yield f"Against {truth['file']}, {truth['covers']}:"
     for row in truth["totals"]:
         name = " ".join(filter(None, (row["name"], row["event"], row["class"])))

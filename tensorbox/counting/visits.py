@@ -32,8 +32,8 @@ class ZoneCount:
     Its dwell time runs from outline to outline.
     """
 
-    def __init__(self, zone: Zone, classes: Sequence[str], size: Size | None) -> None:
-        self.zone, self._classes, self._size = zone, classes, size or (inf, inf)
+    def __init__(self, zone: Zone, size: Size | None) -> None:
+        self.zone, self._size = zone, size or (inf, inf)
         low, high = zone.points.min(axis=0), zone.points.max(axis=0)
         low, high = np.where(low > _EDGE, low, -inf), np.where(high + _EDGE < self._size, high, inf)
         self._bounds = *low.tolist(), *high.tolist()
@@ -90,10 +90,8 @@ class ZoneCount:
         """End a visit where it crossed the outline, or else at `time`. Returns when that was."""
         time = time if stay.is_inside else stay.since
         dwell = time - self._visits.pop(stay)[0]
-        self._past_dwell, self._longest_dwell = (
-            self._past_dwell + dwell,
-            max(self._longest_dwell, dwell),
-        )
+        self._past_dwell += dwell
+        self._longest_dwell = max(self._longest_dwell, dwell)
         stay.is_visiting, stay.is_lingering = False, True
         return time
 
@@ -102,7 +100,7 @@ class ZoneCount:
         if (most := len(self._visits) or min(self.entries, 1)) > self._most:
             self._most, self._fullest = most, time
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, classes: Sequence[str]) -> dict[str, Any]:
         """Visits that are still going on count with their time so far."""
         going_on = [self._time - entered for entered, _ in self._visits.values()]
         dwell, present = self._past_dwell + sum(going_on), [n for _, n in self._visits.values()]
@@ -117,7 +115,7 @@ class ZoneCount:
             "total_dwell": round(dwell, 3),
             "classes": {
                 name: {"entries": self._entries[name], "occupancy": present.count(name)}
-                for name in self._classes
+                for name in classes
             },
             "points": self.zone.points.tolist(),
         }

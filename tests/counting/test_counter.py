@@ -1,7 +1,5 @@
 """Lines and zones, on paths that are worked out by hand."""
 
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -115,14 +113,6 @@ def test_what_rests_just_outside_a_zone_has_left_it():
         (0, "enter"),
         (2, "leave"),
     ]
-
-
-def test_regions_survive_json_with_the_names_of_their_directions():
-    regions = Regions.parse(["door=1,2,30,40: in, out"], [PEN])
-    again = Regions.from_json(json.loads(json.dumps(regions.to_json())), "a.json")
-    assert (again.to_json(), again.lines[0].directions) == (regions.to_json(), ("in", "out"))
-    with pytest.raises(TensorBoxError, match=r"a\.json, zone 1: it has no name"):
-        Regions.from_json({"zones": [{"points": [[1, 2]]}]}, "a.json")
 
 
 def test_a_visit_that_goes_on_counts_with_its_time_so_far():

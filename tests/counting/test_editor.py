@@ -27,6 +27,26 @@ def test_regions_follow_a_picture_that_was_scaled(tmp_path):
         read_regions(file, (200, 120))
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"zones"', '"zone"', "json, zone: extra"),
+        ('"directions"', '"direction"', "lines 1 direction: extra"),
+        ("[200, 120]", '"200x120"', "frame_size: input should be"),
+        ("[9.0, 9.0]", "[9, 9, 0, 9]", "zones 1 points 3: .* at most 2"),
+        ('"pen"', '" "', "zone +: it has no name"),
+        ('"pen"', '"door"', "named door"),
+    ],
+)
+def test_a_slip_in_the_file_loses_no_region_and_no_scale(tmp_path, old, new, message):
+    file = tmp_path / "regions.json"
+    write_regions(file, Regions.parse(["door=9,0,9,9"], ["pen=0,0,9,0,9,9"]), (200, 120))
+    head, _, tail = file.read_text().rpartition(old)
+    file.write_text(head + new + tail)
+    with pytest.raises(TensorBoxError, match=message):
+        read_regions(file, (100, 60))
+
+
 @pytest.mark.slow
 def test_what_is_drawn_is_counted(tmp_path, monkeypatch):
     playwright = pytest.importorskip("playwright.sync_api")

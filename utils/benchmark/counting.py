@@ -31,7 +31,7 @@ from tensorbox.counting.footage import Footage, OnBreak, Shot, Shots, from_model
 from tensorbox.counting.job import Job
 from tensorbox.counting.recording import Clip, Recording, open_source
 from tensorbox.counting.regions import Regions
-from tensorbox.counting.study import Settings
+from tensorbox.counting.settings import Settings
 from tensorbox.counting.tracking import WEAK_SHARE
 
 RATE = 25
@@ -91,7 +91,7 @@ def overhead(video: str, weights: str, rounds: int) -> None:
     def detect() -> None:
         results[:] = detector.stream(images, min_conf=WEAK_SHARE * detector.threshold)
 
-    def read(clip: Clip, start: int, on_break: OnBreak) -> Shots:
+    def read(clip: Clip, on_break: OnBreak) -> Shots:
         return (Shot(found, *frame) for found, frame in zip(results, source, strict=True))
 
     def count(draw: bool) -> None:
@@ -166,14 +166,14 @@ def stream(frames: int) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
     source = open_source(f"http://127.0.0.1:{server.server_port}/")
 
-    def read(clip: Clip, start: int, on_break: OnBreak) -> Shots:
+    def read(clip: Clip, on_break: OnBreak) -> Shots:
         return (Shot(squares.boxes_in(frame.image), *frame) for frame in source.frames(on_break))
 
     footage = Footage(
         Recording(source.name, [Clip.of(source)]), read, CLASSES, 0.5, (0.5,), source.size
     )
     with tempfile.TemporaryDirectory() as out, suppress(KeyboardInterrupt):
-        Job(footage, settings_for(*source.size), Path(out)).run()
+        Job(footage, settings_for(*source.size), Path(out), draw=True).run()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

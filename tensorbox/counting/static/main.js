@@ -181,7 +181,7 @@ document.onkeydown = (event) => {
 
 $("#save").onclick = async () => {
   if (draft.length > 2) finish();
-  const ofKind = (kind) => regions.filter((region) => region.kind === kind);
+  const ofKind = (kind) => regions.filter((each) => each.kind === kind).map(({ kind, ...rest }) => rest);
   try {
     await request("PUT", "regions", { lines: ofKind("line"), zones: ofKind("zone") });
   } catch (error) {

@@ -75,9 +75,7 @@ class Linker:
         taken = self._follow(now, ahead)
         if len(taken) < len(now.boxes):
             self._leap(now, ahead, taken)
-            new = [Trail(now.time, b) for b in now.boxes if b.is_confident and b not in taken]
-        else:
-            new = []
+        new = [Trail(now.time, box) for box in now.boxes if box.is_confident and box not in taken]
         for trail in self._trails:
             trail.misses += 1
         for box, trail in taken.items():

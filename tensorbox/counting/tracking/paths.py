@@ -112,11 +112,8 @@ class Path:
 
     def crosses(self, view: View) -> bool:
         """Whether one more step at either end would take it out of view."""
-        first, last, steps = (
-            self.boxes[0],
-            self.boxes[-1],
-            max(self.last_frame - self.first_frame, 1),
-        )
+        first, last = self.boxes[0], self.boxes[-1]
+        steps = max(self.last_frame - self.first_frame, 1)
         dx, dy = 1.2 * (last.x - first.x) / steps, 1.2 * (last.y - first.y) / steps
         return not (view.holds(first.x - dx, first.y - dy) or view.holds(last.x + dx, last.y + dy))
 

@@ -48,8 +48,7 @@ class Tracks(NamedTuple):
 class Refiner:
     """Takes the first pass's frames in order, and gives them back finished, in order."""
 
-    def __init__(self, view: View, ids_given: int) -> None:
-        self.ids_given = ids_given
+    def __init__(self, view: View) -> None:
         self.tracks = self.doubtful = 0  # that it has made, and those that may be mixed up
         self.boxes = self.strays = 0  # confident ones, and those that became part of no track
         self._view, self._frames = view, 0
@@ -156,8 +155,8 @@ class Refiner:
         ]
         for path in sorted(paths, key=lambda path: path.first_frame):
             if not path.id:
-                path.id = self.ids_given = self.ids_given + 1
-                self.tracks, self.doubtful = self.tracks + 1, self.doubtful + path.is_doubtful
+                path.id = self.tracks = self.tracks + 1
+                self.doubtful += path.is_doubtful
         paths.sort(key=lambda path: path.id)
 
         is_present = np.zeros((stop - start, len(paths)), bool)
@@ -175,12 +174,6 @@ class Refiner:
         ids, labels = np.array([(p.id, p.label) for p in paths], int).reshape(-1, 2)[columns].T
         ends = np.cumsum(is_present.sum(axis=1)).tolist()
         return [
-            Tracks(
-                *self._stamps[row],
-                ids[a:b],
-                values[a:b, :4],
-                values[a:b, 4],
-                labels[a:b],
-            )
+            Tracks(*self._stamps[row], ids[a:b], values[a:b, :4], values[a:b, 4], labels[a:b])
             for row, a, b in zip(range(start, stop), [0, *ends], ends, strict=False)
         ]

@@ -28,36 +28,30 @@ class _Eyes:
 
     def __init__(self, threshold: Threshold, size: Size | None) -> None:
         self.view, self._threshold = View(size), threshold
-        self._thresholds: list[float] = []
         self._steps: deque[float] = deque(maxlen=3)
         self._time: float | None = None
         self._clock = 0.0
 
     def see(self, time: float, found: Detections) -> Sighting:
-        if len(self._thresholds) != len(found.classes):
-            self._thresholds = np.broadcast_to(self._threshold, len(found.classes)).tolist()
         if self._time is not None:
             self._steps.append(step := max(time - self._time, 1e-4))
             self._clock += step * min(LONGEST_STEP / min(self._steps), 1)
         self._time = time
-        return Sighting.of(self._clock, found, self._thresholds, self.view)
+        thresholds = np.full(len(found.classes), self._threshold).tolist()
+        return Sighting.of(self._clock, found, thresholds, self.view)
 
 
 class Tracker:
     """Takes frames in order, and gives them back with their tracks, in order and a little later.
 
-    Only a box that scores `threshold` begins a track. Ids go on from `ids_given`.
+    Only a box that scores `threshold` begins a track.
     """
 
-    def __init__(self, threshold: Threshold, size: Size | None, ids_given: int = 0) -> None:
+    def __init__(self, threshold: Threshold, size: Size | None) -> None:
         self._eyes = _Eyes(threshold, size)
-        self._linker, self._refiner = Linker(self._eyes.view), Refiner(self._eyes.view, ids_given)
+        self._linker, self._refiner = Linker(self._eyes.view), Refiner(self._eyes.view)
         self._stamps: deque[tuple[int, float]] = deque()
         self._ahead: deque[Sighting] = deque()
-
-    @property
-    def ids_given(self) -> int:
-        return self._refiner.ids_given
 
     def add(self, number: int, time: float, found: Detections) -> list[Tracks]:
         """Take a frame, and return the earlier frames that are now finished, if any."""

@@ -3,8 +3,6 @@
 Their boxes are passed as numbers, so that the page can redraw them as its slider moves.
 """
 
-import base64
-import io
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +15,7 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.diagnosis import Outcome
 from tensorbox.evaluation.result import WORST_IMAGES, Evaluation
 from tensorbox.media.images import read_image
+from tensorbox.pages import data_url
 
 _PICTURE_SIDE, _SIDE_IF_MANY = 1280, 900
 _CROP_SIDE = 240
@@ -44,7 +43,7 @@ def image_examples(result: Evaluation, images: set[int]) -> dict[int, dict[str, 
             "name": annotation.path.name,
             "path": str(annotation.path),
             "size": picture.size if picture else annotation.size or extent * 1.02,
-            "picture": picture and _data_url(picture, side),
+            "picture": picture and data_url(picture, side),
             "regions": regions.boxes[regions.images == image].round(1),
             "objects": _records(
                 box=objects.boxes[true].round(1).tolist(),
@@ -85,7 +84,7 @@ def gap_examples(result: Evaluation, gaps: set[int]) -> dict[int, dict[str, Any]
             "name": annotation.path.name,
             "path": str(annotation.path),
             "size": [float(side)] * 2,
-            "picture": picture and _data_url(picture, _CROP_SIDE),
+            "picture": picture and data_url(picture, _CROP_SIDE),
             "labelled": labelled[in_view].round(1),
             "box": (box - np.tile(corner, 2)).round(1),
             "corners": box.round(),
@@ -108,10 +107,3 @@ def _picture(annotation: Annotation) -> Image.Image | None:
         return Image.fromarray(read_image(annotation.path, annotation.size))
     except TensorBoxError:  # saved predictions are scored without their images
         return None
-
-
-def _data_url(picture: Image.Image, longest_side: int) -> str:
-    smaller, file = picture.copy(), io.BytesIO()
-    smaller.thumbnail((longest_side, longest_side))
-    smaller.save(file, "JPEG", quality=78)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
