@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import permutations, product
+from itertools import islice, permutations, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,11 +33,18 @@ _ROLES = {
     "count": r"(hand|manual|true)?(count|tally)|true|truth|actual|manual|total|number|n|people",
     "": r"secondsobserved|notes?|comments?|remarks?|weather|observer|no|",
 }
+_OF_TIME = "date", "start", "end"
 _FILLERS = r"\b(counts?|tally|total|number|no|of|people|persons|line|zone|going)\b"
 _ALSO = {"enter": ("entered", "entries", "in"), "leave": ("left", "exits", "out")}
 _TOTAL = r"(?i)(sub|grand )?\W*(totals?|sum|average|mean)\b.*"
 
 _Row = tuple[int, list[str]]
+
+
+class _Table(NamedTuple):
+    above: list[str]  # the row above the header, whose titles may each span several columns
+    header: list[str]
+    rows: list[_Row]
 
 
 class Series(NamedTuple):
@@ -64,32 +71,20 @@ def read_tally(
     file: Path, recording: Recording, regions: Regions, classes: Sequence[str], every: float | None
 ) -> list[Tallied] | None:
     """None if the file has no tally's header. One without times is of the whole recording."""
-    if not (table := _table(file)):
-        return None
-    above, header, rows = table
     meanings = _Meanings(regions, classes)
-    roles, counts = _columns(file, above, header, rows, meanings)
+    if not (table := _table(file, meanings)):
+        return None
+    roles, counts = _columns(file, table, meanings)
 
-    typed, found, before = [], [], dict[str, str]()
-    for line, cells in rows:
-        cells = cells + [""] * len(header)
-        said = {"start": ""} | {role: cells[column] for role, column in roles.items()}
-        marks = [cell for column, cell in enumerate(cells) if cell and column not in counts]
-        if not any(cells[column] for column in counts) or cells[: len(header)] == header:
-            continue
-        if any(re.fullmatch(_TOTAL, cell) for cell in [*marks[:1], *said.values()]):
-            continue
-        if not marks:  # sums under the columns
-            continue
-        # Where cells were merged, or their text not repeated, the row above tells.
-        inherited = ("date", "name") if said["start"] else ("date", "name", "start", "end")
-        said = before = said | {k: before[k] for k in inherited if k in before and not said[k]}
-        words = [said.get(role, "") for role in ("name", "event", "label")]
+    typed, found = [], []
+    for line, cells, said in _counted_rows(file, table, roles, counts):
+        words = [text for role, text in said.items() if role not in _OF_TIME]
+        when = Typed(line, said.get("date", ""), said.get("start", ""), said.get("end"))
         for column, title in counts.items():
             try:
                 if cells[column].lower() not in ("", "n/a", "na"):
                     found.append((meanings.one([*words, title]), _count(cells[column])))
-                    typed.append(Typed(line, said.get("date", ""), said["start"], said.get("end")))
+                    typed.append(when)
             except BadValue as error:
                 raise Unreadable(f"{file}, line {line}", str(error)) from None
     if not found:
@@ -97,8 +92,7 @@ def read_tally(
 
     spans = [(0.0, recording.duration or 86400)] * len(found)
     if "start" in roles:
-        unit = 60 if re.search(r"(?i)\bmin(ute)?s?\b|_min", header[roles["start"]]) else 1
-        spans = intervals_of(file, typed, recording, every, unit)
+        spans = intervals_of(file, typed, recording, every, table.header[roles["start"]])
     tally: dict[object, Tallied] = {}
     for row, span, (series, number) in zip(typed, spans, found, strict=True):
         if (span, series) in tally:
@@ -106,6 +100,29 @@ def read_tally(
             raise Unreadable(f"{file}, line {row.line}", problem)
         tally[span, series] = Tallied(*span, series, number)
     return list(tally.values())
+
+
+def _counted_rows(
+    file: Path, table: _Table, roles: dict[str, int], counts: dict[int, str]
+) -> Iterator[tuple[int, list[str], dict[str, str]]]:
+    """The line and the cells of each row of counts that is no total, with what each role says."""
+    width, before = len(table.header), dict[str, str]()
+    for line, cells in table.rows:
+        if any(map(is_number, cells[width:])):
+            problem = "it has more numbers than the header has titles. Write 1,241 as 1241."
+            raise Unreadable(f"{file}, line {line}", problem)
+        cells = cells + [""] * width
+        if cells[:width] == table.header or not any(cells[column] for column in counts):
+            continue
+        said = {role: cells[column] for role, column in roles.items()}
+        marks = [cell for column, cell in enumerate(cells) if cell and column not in counts]
+        is_bare_sum = before and not marks and line == table.rows[-1][0]
+        if is_bare_sum or any(re.fullmatch(_TOTAL, cell) for cell in [*marks[:1], *said.values()]):
+            continue
+        # Where cells were merged, or their text not repeated, the row above tells.
+        inherited = ("date", "name") if said.get("start") else ("name", *_OF_TIME)
+        before = said | {k: before[k] for k in inherited if k in before and not said[k]}
+        yield line, cells, before
 
 
 class _Meanings:
@@ -148,18 +165,20 @@ class _Meanings:
         return f"There are: {known}. --line NAME=x1,y1,x2,y2:in,out names a line's directions."
 
 
-def _table(file: Path) -> tuple[list[str], list[str], list[_Row]] | None:
-    """The row above the header, the header, and the rows below it."""
+def _table(file: Path, meanings: _Meanings) -> _Table | None:
+    """The header is the first row that names the start, or else the first of known titles only."""
+
+    def is_known(titles: list[str]) -> bool:
+        roles = (_role(title) for title in titles if not meanings.of([title]))
+        return all(role not in (None, *_OF_TIME) for role in roles)
+
     lines = read_text(file).split("\n")
-    for delimiter in ",;\t|":
-        rows = _rows(lines, delimiter, file)
-        above: list[str] = []
-        for _, (_, cells) in zip(range(30), rows, strict=False):
+    for is_header, delimiter in product((_has_start, is_known), ",;\t|"):
+        rows, above = _rows(lines, delimiter, file), list[str]()
+        for _, cells in islice(rows, 30):
             has_numbers = any(re.match(r"\d", cell) and not cell[-1].isalpha() for cell in cells)
-            roles = set(map(_role, cells))
-            is_of_totals = "count" in roles and roles <= {"count", "name", "event", "label", ""}
-            if sum(map(bool, cells)) > 1 and ("start" in roles or is_of_totals) and not has_numbers:
-                return above, cells, list(rows)
+            if sum(map(bool, cells)) > 1 and not has_numbers and is_header(cells):
+                return _Table(above, cells, list(rows))
             above = cells
     return None
 
@@ -175,39 +194,40 @@ def _rows(lines: list[str], delimiter: str, file: Path) -> Iterator[_Row]:
 
 
 def _columns(
-    file: Path, above: list[str], header: list[str], rows: list[_Row], meanings: _Meanings
+    file: Path, table: _Table, meanings: _Meanings
 ) -> tuple[dict[str, int], dict[int, str]]:
     """The column of each role, and the columns of counts with the words that they add."""
-    roles: dict[str, int] = {}
-    unknown: list[int] = []
-    titles, group = {}, ""
-    for column, title in enumerate(header):
-        over = above[column] if column < len(above) else ""
-        group = (over if meanings.of([over]) else "") if over else group  # it may span columns
+    roles, titles, unknown, group = dict[str, int](), dict[int, str](), list[str](), ""
+    for column, title in enumerate(table.header):
+        if over := "".join(table.above[column : column + 1]):
+            group = over if meanings.of([over]) else ""
         role = _role(title)
+        cells = [row[column] for _, row in table.rows if row[column:] and row[column]]
         is_series = _folded(re.sub(_FILLERS, "", title.casefold())) and meanings.of([group, title])
-        cells = [row[column] for _, row in rows if row[column:] and row[column]]
-        if (
-            is_series
-            and role not in ("start", "end")
-            and not (cells and role and cells[0][0].isalpha())
-        ):
+        has_words = role and cells and cells[0][0].isalpha()  # as a column "door" may have
+        if is_series and not has_words and role not in ("start", "end"):
             titles[column] = f"{group} {title}"
         elif role in ("start", "end") and role in roles:
-            raise Unreadable(file, f"'{header[roles[role]]}' and '{title}' both give the {role}.")
+            other = table.header[roles[role]]
+            raise Unreadable(file, f"'{other}' and '{title}' both give the {role}. Remove one.")
         elif role:
             roles.setdefault(role, column)
         elif role is None and any(map(is_number, cells)):
-            unknown.append(column)
+            unknown.append(title)
+        elif role is None or not title:
+            if any(_folded(cell) and meanings.of([cell]) for cell in cells):
+                roles[f"column {column}"] = column  # whatever its title, it says what was counted
+            elif not _has_start(table.header) and any(re.match(r"\d+:", cell) for cell in cells):
+                raise Unreadable(file, f"its column {column + 1} has times. Head it 'start'.")
     total = roles.pop("count", None)
     counts = titles or ({} if total is None else {total: ""})
     if unknown and not titles:
-        problem = f"its column '{header[unknown[0]]}' is nothing that is counted."
+        problem = f"its column '{unknown[0]}' is nothing that is counted."
         raise Unreadable(file, f"{problem} {meanings.choices()}")
     if not counts:
         raise Unreadable(file, "it has no column of counts. Head one 'count', or with a direction.")
-    for column in unknown:
-        warn(f"{file}: passed over the column '{header[column]}'. {meanings.choices()}")
+    for title in unknown:
+        warn(f"{file}: passed over the column '{title}'. {meanings.choices()}")
     return roles, counts
 
 
@@ -217,6 +237,10 @@ def _count(cell: str) -> int:
     if number < 0:
         raise BadValue(f"the count is {number}. It cannot be negative.")
     return number
+
+
+def _has_start(titles: list[str]) -> bool:
+    return "start" in map(_role, titles)
 
 
 def _role(title: str) -> str | None:

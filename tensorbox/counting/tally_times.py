@@ -22,6 +22,7 @@ from tensorbox.counting.recording import Recording
 _TIME = r"\d[\d:.h]*\s*(?:[ap]\.?m\.?|s)?"
 _RANGE = re.compile(rf"(?i)((?:.*\s)?{_TIME})\s*(?:[-\u2013\u2014]|to)\s*({_TIME})")
 _WITH_ZONE = re.compile(r".*\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d-\d\d:\d\d")
+_LIKE_A_CLOCK = re.compile(r"([01]?\d|2[0-4])([.,]?[0-5]\d)?")  # 7, 14.15 or 1415
 _SLACK = 2.0  # seconds
 
 _Reading = Callable[[str, str], set[float]]  # from a date and a time to the seconds they may mean
@@ -38,11 +39,11 @@ class Typed(NamedTuple):
 
 
 def intervals_of(
-    file: Path, rows: Sequence[Typed], recording: Recording, every: float | None, unit: int
+    file: Path, rows: Sequence[Typed], recording: Recording, every: float | None, title: str
 ) -> list[tuple[float, float]]:
-    """The start and end of each, in seconds of the recording. A bare number is `unit` seconds."""
+    """The start and end of each, in seconds of the recording. `title` heads their starts."""
     rows, duration = list(map(_split, rows)), recording.duration or 86400
-    readings: list[_Reading] = [partial(_bare_seconds, unit)]
+    readings: list[_Reading] = [partial(_bare_seconds, _unit(title, rows))]
     if any(re.match(r"0+:", row.start) for row in rows):  # or else it looks like a time of day
         readings += [partial(_time_in_video, 1), partial(_time_in_video, 60)]
     if start := recording.clock.start:
@@ -86,12 +87,22 @@ def _reach(spans: list[_Span]) -> float:
     return spans[0][1] or spans[0][0]
 
 
-def _bare_seconds(unit: int, date: str, text: str) -> set[float]:
-    found = re.fullmatch(r"(?i)(?!0\d)(\d+(?:[.,]\d+)?)\s*(s|secs?|min)?", text)
-    if not found:
-        return set()
-    scale = {"": unit, "min": 60}.get((found[2] or "").lower(), 1)
-    return {float(found[1].replace(",", ".")) * scale}
+def _unit(title: str, rows: Sequence[Typed]) -> int | None:
+    """The seconds that a bare number stands for. None if the numbers may be times of day."""
+    if stated := re.search(r"(?<![a-z])(?:(min(?:ute)?s?)|s(?:ec(?:ond)?s?)?)\b", title.lower()):
+        return 60 if stated[1] else 1
+    cells = [cell for row in rows for cell in (row.start, row.end) if cell]
+    is_like_a_clock = "0" not in cells and all(map(_LIKE_A_CLOCK.fullmatch, cells))
+    return None if is_like_a_clock or "hour" in title.lower() else 1
+
+
+def _bare_seconds(unit: int | None, date: str, text: str) -> set[float]:
+    """But not 0900, which is a time of day, nor 1,800, which may have a fraction or none."""
+    found = re.fullmatch(
+        r"(?!0\d|[1-9]\d?[.,]\d{3}$)(\d+(?:[.,]\d+)?)\s*(s|secs?|min|)", text.lower()
+    )
+    scale = found and {"": unit, "min": 60}.get(found[2], 1)
+    return {float(found[1].replace(",", ".")) * scale} if found and scale else set()
 
 
 def _time_in_video(unit: int, date: str, text: str) -> set[float]:
@@ -134,8 +145,8 @@ def _with_ends(file: Path, spans: list[_Span], every: float | None) -> list[tupl
     starts = sorted({start for start, _ in spans})
     if any(end is None for _, end in spans):
         steps = {round(later - start, 3) for start, later in pairwise(starts)}
-        length = min(steps, default=every)
-        if not length or (every or length) != length or any(step % length for step in steps):
+        length = min(steps, default=every or 0)
+        if length < 1 or (every or length) != length or any(step % length for step in steps):
             problem = "it does not say how long each interval is. Add a column 'end'."
             raise Unreadable(file, problem)
         return [(start, end or start + length) for start, end in spans]
@@ -152,9 +163,10 @@ def _misfit(row: Typed, recording: Recording, duration: float) -> str:
     if not (clock := recording.clock).start:
         return (
             f"'{typed}' is no interval of the recording, which lasts {elapsed(duration)} and "
-            "states no time of day. Give its --start, or write times as seconds since its start."
+            "states no time of day. Give its --start, or write seconds since then, as in 900 s."
         )
     return (
         f"'{typed}' is no interval of the recording, which runs from {clock.exact(0)} to "
-        f"{clock.exact(round(duration))} by {clock.origin}. Correct the row, or give --start."
+        f"{clock.exact(round(duration))} by {clock.origin}. Give --start, or write the row's "
+        "times as in 07:15 or 900 s."
     )

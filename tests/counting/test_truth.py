@@ -47,6 +47,7 @@ def read(text, start=START, lines=(DOOR,), hours=0.75, classes=("person",), ever
         "Time,Direction,Count / 14:00,In,12 / ,Out,0 / 14:15,In,7 / ,Out,3",
         "start,end,seconds_observed,name,event,class,count / 0,900,900,door,in,person,12 / "
         "0,900,900,door,out,person,0 / 900,1800,900,door,in,person,7 / 900,1800,9,door,out,,3",
+        "Time,Heading,Count / 14:00,In,12 / 14:00,Out,0 / 14:15,In,7 / 14:15,Out,3",
         "start (min),end (min),in,out / 0,15,12,0 / 15,30,7,3",
         "start,end,in,out / 0:00,15:00,12,0 / 15:00,30:00,7,3",
         "start,end,in,out / 0:00:00,0:15:00,12,0 / 0:15:00,0:30:00,7,3",
@@ -54,6 +55,11 @@ def read(text, start=START, lines=(DOOR,), hours=0.75, classes=("person",), ever
 )
 def test_a_tally_may_be_typed_in_many_ways(text):
     assert {(row.start, row.end, row.series.kind, row.true) for row in read(text)} == RIGHT
+
+
+@pytest.mark.parametrize("text", ["start (s),end,in / 900,1800,1", "start,end,in / 900 s,1800s,1"])
+def test_seconds_that_look_like_a_time_of_day_need_their_unit(text):
+    assert read(text, start=None) == [(900, 1800, Series("door", "forward"), 1)]
 
 
 def test_a_tally_may_name_lines_and_classes():
@@ -70,6 +76,15 @@ def test_a_tally_may_name_lines_and_classes():
 def test_a_tally_without_times_is_of_the_whole_recording():
     text = 'Line,Direction,Count / Tu\u0308r,in,"1,241" / ,out,n/a'
     assert read(text, lines=["Tür=9,0,9,9:in,out"]) == [(0, 2700, Series("Tür", "forward"), 1241)]
+    assert [row[2:] for row in read("door in,door out / 41,12")] == [
+        (Series("door", "forward"), 41),
+        (Series("door", "backward"), 12),
+    ]
+
+
+def test_a_column_that_names_directions_is_heard_whatever_its_title():
+    (row,) = read("start,end,movement,count / 14:00,14:15,in,12")
+    assert row.series == Series("door", "forward")
 
 
 @pytest.mark.parametrize(
@@ -83,6 +98,14 @@ def test_a_tally_without_times_is_of_the_whole_recording():
         ("start,in / 14:00,1", {}, "how long"),
         ("start,in / 14:00,1 / 14:30,2", {"every": 900}, "how long"),
         ("start,end,in / 14:00,14:15,1 / 14:00,14:15,2", {}, "line 3: it tallies again"),
+        ("start,end,in / 14:00,14:15,1 / ,,2 / 14:30,14:45,3", {}, "line 3: it tallies again"),
+        ("start,end,in,out / 14:00,14:15,1,241,7", {}, "line 2: it has more numbers"),
+        (",in,out / 14:00-14:15,1,2", {}, "Head it 'start'"),
+        ("start,end,in / 1200,1215,1", {}, "no interval"),  # and not 15 seconds
+        ("time,in / 14.00,1 / 14.15,2", {"start": None}, "Give its --start"),
+        ("hour,in / 0,1 / 1,2", {"start": None}, "Give its --start"),
+        ("time,in / 0.583333,1 / 0.59375,2", {}, "how long"),  # a spreadsheet's days
+        ("start;end;in / 1.200;2.400;1", {}, "no interval"),
         ("start,end,in / 14:00,14:15,IIII", {}, "line 2: the count is 'IIII'"),
         ("start,end,in / 14:00,14:15,-1", {}, "negative"),
         ("start,end,up / 14:00,14:15,1", {}, "'up' is nothing .* door in, door out"),
