@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     use_gpus(options.gpu)
-    with claimed(expanded(options.out)):
+    with claimed(out := expanded(options.out)):
         from tensorbox.evaluation.comparison import compare
 
-        compare(options.runs, options.test_boxes, options.out, reading_keys(options))
+        compare(options.runs, options.test_boxes, out, reading_keys(options))

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from tensorbox.annotations.dataset import ANY_CLASS, UNNAMED, Annotation, Dataset
+from tensorbox.annotations.dataset import ANY_CLASS, NO_SCORE, UNNAMED, Annotation, Dataset
 from tensorbox.boxes import areas, centres, ious, sizes
 
 
@@ -31,20 +31,19 @@ class Boxes:
         return cls(
             np.concatenate([np.zeros((0, 4)), *(each.boxes.reshape(-1, 4) for _, each in given)]),
             new_labels[concatenated([each.labels for _, each in given], int)],
-            concatenated([_scores(each) for _, each in given], float),
+            concatenated([scores_of(each) for _, each in given], float),
             concatenated([np.full(len(each.labels), image) for image, each in given], int),
         )
 
-    def select(self, which: np.ndarray) -> "Boxes":
-        """The boxes that a mask or an array of indices picks."""
+    def select(self, which: np.ndarray | slice) -> "Boxes":
+        """The boxes that a mask, a slice or an array of indices picks."""
         return Boxes(self.boxes[which], self.labels[which], self.scores[which], self.images[which])
 
     def counts(self, image_count: int, class_count: int) -> np.ndarray:
         """The number of boxes [images, classes]."""
         cells = self.images * class_count + self.labels
-        return np.bincount(cells, minlength=image_count * class_count).reshape(
-            image_count, class_count
-        )
+        counts = np.bincount(cells, minlength=image_count * class_count)
+        return counts.reshape(image_count, class_count)
 
     def spans(self, image_count: int) -> list[slice]:
         """The rows that hold each image's boxes."""
@@ -122,5 +121,7 @@ def concatenated(parts: Sequence[np.ndarray], kind: type) -> np.ndarray:
     return np.concatenate([np.zeros(0, kind), *parts]).astype(kind, copy=False)
 
 
-def _scores(annotation: Annotation) -> np.ndarray:
-    return np.ones(len(annotation.labels)) if annotation.scores is None else annotation.scores
+def scores_of(image: Annotation) -> np.ndarray:
+    """The scores [n] of its boxes. One without a score is certain."""
+    scores = np.ones(len(image.labels)) if image.scores is None else image.scores
+    return np.where(scores == NO_SCORE, 1.0, scores)

@@ -7,16 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorbox.boxes import areas, intersections
-from tensorbox.evaluation.aligned import AlignedBoxes, Boxes
-from tensorbox.evaluation.matching import IGNORED, effective_iou, match, nearby_groups
+from tensorbox.boxes import areas
+from tensorbox.evaluation.aligned import AlignedBoxes
+from tensorbox.evaluation.matching import (
+    IGNORED,
+    covered_shares,
+    effective_iou,
+    match,
+    nearby_groups,
+)
 from tensorbox.evaluation.metrics import PRCurve
 
 NEAR_IOU = 0.1  # a box that overlaps no object this much is on background
 GAP_IOU = 0.3  # in a crowd, an unlabelled object overlaps its labelled neighbours a little
 CONFIDENT = 0.5
 RELIABLE_F1 = 0.6  # a perfect model reaches it even where half of the objects have no label
-_INSIDE = 0.8
+_INSIDE = 0.8  # a box that is this far inside an object is on a part of it, such as a leg
 
 _SIZE_EDGES = (8, 16, 32, 64, 128, 256)  # square root of the area, in pixels
 _SIZE_NAMES = ("under 8", *(f"{a} to {b}" for a, b in pairwise(_SIZE_EDGES)), "256 and over")
@@ -78,7 +84,7 @@ class Diagnosis:
         wrong = wrong[found.scores[wrong] > found_at[targets[wrong]]]
         duplicate_at = np.full(len(found), -np.inf)
         kinds[wrong], duplicate_at[wrong] = Outcome.WRONG_CLASS, found_at[targets[wrong]]
-        per_object = found_at, touched_at, _occluded_shares(aligned)
+        per_object = found_at, touched_at, covered_shares(objects, objects, aligned.image_count)
         return cls(aligned, matches, kinds, targets, nearest_ious, duplicate_at, *per_object)
 
     def curve(self, label: int | None = None) -> PRCurve:
@@ -161,15 +167,13 @@ class Diagnosis:
             if row.any()
         }
 
-    def worst_images(
-        self, threshold: float, most: int, label: int | None = None
-    ) -> list[tuple[int, int, int]]:
+    def worst_images(self, most: int, label: int | None = None) -> list[tuple[int, int, int]]:
         """The images with the most errors: each one's index, objects not found and false alarms."""
         found, objects = self.aligned.predictions, self.aligned.objects
         (predicted, true), image_count = self._of_class(label), self.aligned.image_count
-        is_false = predicted & np.isin(self.kinds, FALSE_ALARMS) & (found.scores >= threshold)
+        is_false = predicted & np.isin(self.kinds, FALSE_ALARMS)
         false_alarms = np.bincount(found.images[is_false], minlength=image_count)
-        is_lost = true & (self.found_at < threshold)
+        is_lost = true & np.isinf(self.found_at)
         unfound = np.bincount(objects.images[is_lost], minlength=image_count)
         errors = unfound + false_alarms
         worst = np.argsort(-errors, kind="stable")[:most].tolist()
@@ -194,7 +198,8 @@ class Diagnosis:
             is_confident |= predicted & (found.scores >= min(np.median(correct), CONFIDENT))
         is_alone = np.isin(self.kinds, FALSE_ALARMS) & (self.nearest_ious < GAP_IOU)
         gaps = np.flatnonzero(is_alone & is_confident)
-        gaps = gaps[~_is_part_of_an_object(found.select(gaps), self.aligned)]
+        inside = covered_shares(found.select(gaps), self.aligned.objects, self.aligned.image_count)
+        gaps = gaps[inside < _INSIDE]
         return gaps[np.argsort(-found.scores[gaps], kind="stable")]
 
     def _of_class(self, label: int | None) -> tuple[np.ndarray, np.ndarray]:
@@ -252,22 +257,3 @@ def _nearest_objects(aligned: AlignedBoxes) -> tuple[np.ndarray, np.ndarray]:
         targets[rows] = columns[(table + 1e-12 * same_class).argmax(axis=1)]  # which wins a tie
         best[rows] = table.max(axis=1)
     return targets, best
-
-
-def _occluded_shares(aligned: AlignedBoxes) -> np.ndarray:
-    """For each object, the largest share of its box that one other object's box covers."""
-    objects = aligned.objects
-    shared = np.zeros(len(objects))
-    for some, near in nearby_groups(objects, objects, aligned.image_count):
-        table = intersections(objects.boxes[some], objects.boxes[near])
-        shared[some] = (table * (some[:, None] != near)).max(axis=1)
-    return shared / areas(objects.boxes)
-
-
-def _is_part_of_an_object(found: Boxes, aligned: AlignedBoxes) -> np.ndarray:
-    """Whether each box lies inside a labelled object of its class, as a box on a leg does."""
-    objects, shared = aligned.objects, np.zeros(len(found))
-    for rows, columns in nearby_groups(found, objects, aligned.image_count):
-        table = intersections(found.boxes[rows], objects.boxes[columns])
-        shared[rows] = (table * (found.labels[rows, None] == objects.labels[columns])).max(axis=1)
-    return shared >= _INSIDE * areas(found.boxes)

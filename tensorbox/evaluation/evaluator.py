@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tensorbox.annotations import Dataset, absolute_path, used_classes
@@ -26,6 +25,7 @@ from tensorbox.evaluation.truth import (
 )
 from tensorbox.inference.detector import Detector, description_of
 from tensorbox.system.folders import expanded
+from tensorbox.system.outputs import REPORT
 
 _WORD_LENGTH = 48  # four such names and `expname` must fit in one file name
 _MANY_BOXES = 10_000
@@ -152,10 +152,8 @@ def _output_files(
     """The files in `out`, or else in a folder in `output` named after the model and the labels."""
     model, labels = (absolute_path(path) for path in (source, truth.source))
     words = [model.parent.name, model.name, "on", labels.parent.name, labels.name]
-    name = "_".join(
-        filter(None, ["evaluation", *(word[-_WORD_LENGTH:] for word in words), expname])
-    )
-    folder = Path("output", name) if out is None else expanded(out)
+    words = ["evaluation", *(word[-_WORD_LENGTH:] for word in words), expname]
+    folder = Path("output", "_".join(filter(None, words))) if out is None else expanded(out)
     return OutputFiles.inside(folder, iou_threshold)
 
 
@@ -174,10 +172,9 @@ def _score_and_write(
     boxes, objects = (sum(len(a.boxes) for a in each.annotations) for each in (found, truth))
     if boxes + objects > _MANY_BOXES and not is_terminal():  # which would show a progress bar
         say(f"Scoring {count(boxes, 'prediction')} against {count(objects, 'labelled box')}.")
-    result = Evaluation.of(truth, found, iou_threshold, min_conf, thresholds)
-    result = replace(result, cautions=[*leaks, *result.cautions])
+    result = Evaluation.of(truth, found, iou_threshold, min_conf, thresholds, leaks)
     outputs.write(result)
     old_lines = [*table_summary(result.table), ""] if outputs.old_files else []
-    for line in [*old_lines, *summary_lines(result), f"Report: {outputs.report}"]:
+    for line in [*old_lines, *summary_lines(result), f"Report: {outputs.folder / REPORT}"]:
         say(line)
     return result

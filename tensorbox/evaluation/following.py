@@ -3,10 +3,9 @@
 import gc
 import json
 import time
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 from tensorbox.annotations import Dataset
 from tensorbox.console import say, warn
@@ -21,6 +20,7 @@ from tensorbox.inference import Detector
 from tensorbox.runs import Checkpoint, is_running, list_checkpoints
 from tensorbox.runs.checkpoints import HYPES_FILE, checkpoint_folders
 from tensorbox.system.folders import expanded
+from tensorbox.system.outputs import REPORT
 
 POLL_SECONDS = 1.0
 _EVENTS_ENDING = ".follow"
@@ -51,7 +51,7 @@ def follow(
     say(f"Following {run}. Results go to {folder}")
 
     truths, scores = dict[Path, Dataset](), dict[int, Scores]()  # each stage has its own test set
-    with closing(_ScoreLog(folder)) as log:
+    with ExitStack() as files:
         for checkpoint in _new_checkpoints(run):
             detector = _load(checkpoint, tau, max_boxes)
             if detector is None:
@@ -64,8 +64,10 @@ def follow(
             found = detect(detector, truth, tile, quiet=True)
             result = Evaluation.of(truth, found, iou_threshold, *cuts_of(detector, min_conf))
             outputs.write(result)
+            if not scores:  # until there is one, an earlier log stays
+                log = _new_log(folder, files)
             scores[checkpoint.step] = result.scores
-            log.add(checkpoint.step, result.scores)
+            log(checkpoint.step, result.scores)
             del detector
             gc.collect()  # a network is full of cycles, and the next one is as large
 
@@ -76,7 +78,7 @@ def follow(
         )
     best = max(scores, key=lambda step: scores[step].ap)
     say(f"The run has ended. Its best AP, {scores[best].ap:.3f}, was at step {best}.")
-    say(f"Report: {OutputFiles.inside(folder / f'step-{best}', iou_threshold).report}")
+    say(f"Report: {folder / f'step-{best}' / REPORT}")
     return scores
 
 
@@ -109,30 +111,20 @@ def _load(checkpoint: Checkpoint, tau: float | None, max_boxes: int | None) -> D
     return None
 
 
-class _ScoreLog:
-    """Writes scores to the console, `scores.jsonl` and TensorBoard, replacing earlier logs."""
+def _new_log(folder: Path, files: ExitStack) -> Callable[[int, Scores], None]:
+    """A function that writes a step's scores to the console, `scores.jsonl` and TensorBoard."""
+    from tensorbox.runs.events import EVENTS_PREFIX, EventFile  # slow to import
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._events: Any = None
+    for path in folder.glob(f"{EVENTS_PREFIX}*{_EVENTS_ENDING}"):
+        path.unlink()
+    events = files.enter_context(closing(EventFile(folder, _EVENTS_ENDING)))
+    lines = files.enter_context((folder / "scores.jsonl").open("w", encoding="ascii"))
 
-    def add(self, step: int, scores: Scores) -> None:
-        from tensorbox.runs.events import EVENTS_PREFIX, EventFile  # slow to import
-
-        lines, figures = self._folder / "scores.jsonl", named_figures(scores)
-        if self._events is None:
-            for path in [lines, *self._folder.glob(f"{EVENTS_PREFIX}*{_EVENTS_ENDING}")]:
-                path.unlink(missing_ok=True)
-            self._events = EventFile(self._folder, _EVENTS_ENDING)
-        with lines.open("a", encoding="ascii") as file:
-            file.write(json.dumps({"step": step} | figures) + "\n")
+    def log(step: int, scores: Scores) -> None:
+        figures = named_figures(scores)
+        print(json.dumps({"step": step} | figures), file=lines, flush=True)
         names = ("AP50", "AP", "precision", "recall", "f1", "count_error")
-        self._events.scalars(step, {f"test/{name}": figures[name] for name in names})
-        say(
-            f"Step {step}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}, precision "
-            f"{scores.precision:.3f}, recall {scores.recall:.3f}"
-        )
+        events.scalars(step, {f"test/{name}": figures[name] for name in names})
+        say(f"Step {step}: " + ", ".join(f"{name} {figures[name]:.3f}" for name in names[:4]))
 
-    def close(self) -> None:
-        if self._events is not None:
-            self._events.close()
+    return log

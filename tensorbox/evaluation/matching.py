@@ -6,45 +6,33 @@ and one matching serves every score threshold.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tensorbox.annotations.dataset import ANY_CLASS
 from tensorbox.boxes import areas, intersections, nearby_blocks
 from tensorbox.errors import TensorBoxError
-from tensorbox.evaluation.aligned import AlignedBoxes, Boxes, concatenated
+from tensorbox.evaluation.aligned import AlignedBoxes, Boxes
 
 NO_MATCH = -1
 IGNORED = -2  # excused by an ignored box: neither right nor wrong
 
 MAX_PAIRS_PER_IMAGE = 10_000_000  # only thousands of boxes that lie on one another reach it
 _PAIRS_AT_ONCE = 20_000
+_PAIR = np.dtype([("prediction", int), ("target", int), ("iou", float)])
 
 
-@dataclass(frozen=True, slots=True)
-class BoxPairs:
-    """The pairs of a prediction and a true box that could match, by prediction and falling IoU."""
+def overlapping_pairs(aligned: AlignedBoxes, targets: Boxes, least_iou: float) -> np.ndarray:
+    """Each `_PAIR` of a prediction and a target of its class whose IoU reaches `least_iou`.
 
-    predictions: np.ndarray  # [pairs] index
-    targets: np.ndarray  # [pairs] index
-    ious: np.ndarray  # [pairs]
-
-    def select(self, which: np.ndarray) -> "BoxPairs":
-        return BoxPairs(self.predictions[which], self.targets[which], self.ious[which])
-
-
-def overlapping_pairs(aligned: AlignedBoxes, targets: Boxes, least_iou: float) -> BoxPairs:
-    """Find each pair of a prediction and a target of its class whose IoU reaches `least_iou`."""
-    found, per_image = aligned.predictions, Counter[int]()
-    all_rows, all_columns, values = [], [], []
+    They are sorted by prediction, and then by falling IoU.
+    """
+    found, per_image, parts = aligned.predictions, Counter[int](), [np.zeros(0, _PAIR)]
     for rows, columns in nearby_groups(found, targets, aligned.image_count):
         table = aligned.likeness(found.boxes[rows], targets.boxes[columns])
         fits = _classes_fit(found.labels[rows], targets.labels[columns])
         row, column = np.nonzero(fits & (table >= effective_iou(least_iou)))
-        all_rows.append(rows[row])
-        all_columns.append(columns[column])
-        values.append(table[row, column])
+        parts.append(np.rec.fromarrays([rows[row], columns[column], table[row, column]], _PAIR))
         image = found.images[rows[0]]
         per_image[image] += len(row)
         if per_image[image] > MAX_PAIRS_PER_IMAGE:
@@ -53,10 +41,8 @@ def overlapping_pairs(aligned: AlignedBoxes, targets: Boxes, least_iou: float) -
                 "and a labelled box lie on one another, which is too many to match. Remove the "
                 "repeated boxes."
             )
-    pairs = BoxPairs(
-        concatenated(all_rows, int), concatenated(all_columns, int), concatenated(values, float)
-    )
-    return pairs.select(np.lexsort((-pairs.targets, -pairs.ious, pairs.predictions)))
+    pairs = np.concatenate(parts)
+    return pairs[np.lexsort((-pairs["target"], -pairs["iou"], pairs["prediction"]))]
 
 
 def match(aligned: AlignedBoxes, iou_thresholds: Sequence[float]) -> np.ndarray:
@@ -65,22 +51,24 @@ def match(aligned: AlignedBoxes, iou_thresholds: Sequence[float]) -> np.ndarray:
     An ignored single object competes like any other. MOT's can be taken once, and VOC's any number
     of times. Returns [thresholds, predictions]: the object's index, NO_MATCH or IGNORED.
     """
-    pairs, is_reusable = _pairs_with_ignored(aligned, min(iou_thresholds))
+    objects, is_single = aligned.objects, aligned.ignore_rules != "coco"
+    is_reusable = [False] * len(objects) + (aligned.ignore_rules[is_single] == "voc").tolist()
+    ignored = overlapping_pairs(aligned, aligned.ignored.select(is_single), min(iou_thresholds))
+    ignored["target"] += len(objects)
+    pairs = np.concatenate([overlapping_pairs(aligned, objects, min(iou_thresholds)), ignored])
+    pairs = pairs[np.lexsort((-pairs["iou"], pairs["prediction"]))]
     covered = _share_in_regions(aligned)
     matches = np.full((len(iou_thresholds), len(aligned.predictions)), NO_MATCH)
     for row, threshold in zip(matches, map(effective_iou, iou_thresholds), strict=True):
-        close = pairs.select(pairs.ious >= threshold)
         chosen: dict[int, int] = {}
         taken: set[int] = set()
-        for prediction, target in zip(
-            close.predictions.tolist(), close.targets.tolist(), strict=True
-        ):
+        for prediction, target, _ in pairs[pairs["iou"] >= threshold].tolist():
             if prediction not in chosen and (target not in taken or is_reusable[target]):
                 chosen[prediction] = target
                 taken.add(target)
         row[covered >= threshold] = IGNORED
         row[list(chosen)] = list(chosen.values())
-        row[row >= len(aligned.objects)] = IGNORED
+        row[row >= len(objects)] = IGNORED
     return matches
 
 
@@ -96,10 +84,10 @@ def match_maximum(aligned: AlignedBoxes, iou_threshold: float) -> np.ndarray:
     if (aligned.ignore_rules != "coco").any():
         is_excused = (match(aligned, [iou_threshold])[0] == IGNORED) & ~is_covered
         matches[is_excused] = IGNORED
-        pairs = pairs.select(~is_excused[pairs.predictions])
+        pairs = pairs[~is_excused[pairs["prediction"]]]
 
     choices: dict[int, list[int]] = {}
-    for prediction, target in zip(pairs.predictions.tolist(), pairs.targets.tolist(), strict=True):
+    for prediction, target, _ in pairs.tolist():
         choices.setdefault(prediction, []).append(target)
     matched_by: dict[int, int] = {}
     dead_ends: set[int] = set()
@@ -122,26 +110,22 @@ def nearby_groups(
             yield from ((rows + left.start, columns + right.start) for rows, columns in found)
 
 
+def covered_shares(boxes: Boxes, covers: Boxes, image_count: int) -> np.ndarray:
+    """The largest share [boxes] of each box that one of `covers` of its class covers.
+
+    Where the two are the same boxes, any other box counts, whatever its class.
+    """
+    shared = np.zeros(len(boxes))
+    for rows, columns in nearby_groups(boxes, covers, image_count):
+        fits = _classes_fit(boxes.labels[rows], covers.labels[columns])
+        fits = rows[:, None] != columns if covers is boxes else fits
+        shared[rows] = (intersections(boxes.boxes[rows], covers.boxes[columns]) * fits).max(axis=1)
+    return shared / areas(boxes.boxes)
+
+
 def effective_iou(iou_threshold: float) -> float:
     """Cap an IoU threshold just under 1, since rounding can put the IoU of equal boxes there."""
     return min(iou_threshold, 1 - 1e-10)
-
-
-def _pairs_with_ignored(aligned: AlignedBoxes, least_iou: float) -> tuple[BoxPairs, list[bool]]:
-    """Pair predictions with the objects and, numbered after them, the ignored single objects.
-
-    Also returns, for each such target, whether several predictions may match it.
-    """
-    objects, is_single = aligned.objects, aligned.ignore_rules != "coco"
-    real = overlapping_pairs(aligned, objects, least_iou)
-    ignored = overlapping_pairs(aligned, aligned.ignored.select(is_single), least_iou)
-    both = BoxPairs(
-        np.r_[real.predictions, ignored.predictions],
-        np.r_[real.targets, ignored.targets + len(objects)],
-        np.r_[real.ious, ignored.ious],
-    )
-    is_reusable = [False] * len(objects) + (aligned.ignore_rules[is_single] == "voc").tolist()
-    return both.select(np.lexsort((-both.ious, both.predictions))), is_reusable
 
 
 def _augment(
@@ -170,14 +154,8 @@ def _augment(
 
 
 def _share_in_regions(aligned: AlignedBoxes) -> np.ndarray:
-    """The largest share [predictions] of each prediction that one region for its class covers."""
-    found, regions = aligned.predictions, aligned.ignored.select(aligned.ignore_rules == "coco")
-    covered = np.zeros(len(found))
-    for rows, columns in nearby_groups(found, regions, aligned.image_count):
-        shared = intersections(found.boxes[rows], regions.boxes[columns])
-        shared *= _classes_fit(found.labels[rows], regions.labels[columns])
-        covered[rows] = shared.max(axis=1) / areas(found.boxes[rows])
-    return covered
+    regions = aligned.ignored.select(aligned.ignore_rules == "coco")
+    return covered_shares(aligned.predictions, regions, aligned.image_count)
 
 
 def _classes_fit(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:

@@ -8,14 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from tensorbox.annotations import Dataset, write_dataset, write_tensorbox_json
 from tensorbox.annotations.exporting import file_names
 from tensorbox.annotations.formats.coco_results import has_coco_ids, write_coco_results
 from tensorbox.console import progress_bar
 from tensorbox.errors import TensorBoxError
 from tensorbox.evaluation.result import Evaluation, write_metrics
-from tensorbox.evaluation.table import write_table
 from tensorbox.runs import Checkpoint
+from tensorbox.system.outputs import PREDICTIONS, REPORT
+
+COCO_RESULTS, METRICS, PLOT = "coco_results.json", "metrics.json", "results.png"
 
 _OLD_FORMATS = re.compile(r"\.(idl|al)(\.gz|\.bz2)?$", re.IGNORECASE)
 
@@ -49,44 +53,17 @@ class OutputFiles:
         old_files = run / f"{prefix}.{stem}{ending}", run / f"{prefix}.gt_{stem}{ending}"
         return cls(folder, folder, table, old_files)
 
-    @property
-    def predictions(self) -> Path:
-        return self.folder / "predictions.json"
-
-    @property
-    def coco_results(self) -> Path:
-        return self.folder / "coco_results.json"
-
-    @property
-    def metrics(self) -> Path:
-        return self.folder / "metrics.json"
-
-    @property
-    def plot(self) -> Path:
-        return self.folder / "results.png"
-
-    @property
-    def report(self) -> Path:
-        return self.folder / "report.html"
-
     def picture_paths(self, truth: Dataset) -> list[Path]:
         """The file for each drawn image: its own name, with a number if that name is taken."""
-        plot = replace(truth.annotations[0], path=self.plot)
+        plot = replace(truth.annotations[0], path=self.folder / PLOT)
         return [self.pictures / name for name in file_names([plot, *truth.annotations])[1:]]
 
     def prepare(self, truth: Dataset) -> None:
         """Make sure, before the long work, that the files can be written and replace no input."""
-        inputs = {*truth.files, *(image.path for image in truth.annotations)}
-        inputs = {Path(os.path.realpath(path)) for path in inputs}
-        planned = (
-            self.predictions,
-            self.coco_results,
-            self.metrics,
-            self.plot,
-            *(self.old_files or ()),
-        )
-        for path in [*planned, *self.picture_paths(truth)]:
-            if Path(os.path.realpath(path)) in inputs:
+        inputs = set(map(os.path.realpath, [*truth.files, *(a.path for a in truth.annotations)]))
+        planned = [self.folder / name for name in (PREDICTIONS, COCO_RESULTS, METRICS, PLOT)]
+        for path in [*planned, *(self.old_files or ()), *self.picture_paths(truth)]:
+            if os.path.realpath(path) in inputs:
                 raise TensorBoxError(
                     f"{path} belongs to the test set and would be overwritten. Give another --out."
                 )
@@ -104,24 +81,22 @@ class OutputFiles:
         from tensorbox.evaluation.plot import write_plot
         from tensorbox.evaluation.report import write_report
 
-        predictions = result.predictions
-        if not (
-            self.predictions.exists() and any(map(self.predictions.samefile, predictions.files))
-        ):
-            write_tensorbox_json(predictions.annotations, predictions.classes, self.predictions)
-        is_input = self.coco_results.exists() and any(
-            map(self.coco_results.samefile, predictions.files)
-        )
-        if has_coco_ids(result.truth) and not is_input:
-            write_coco_results(predictions, result.truth, self.coco_results)
+        def is_input(name: str) -> bool:
+            return (folder / name).exists() and any(map((folder / name).samefile, found.files))
+
+        folder, found = self.folder, result.predictions
+        if not is_input(PREDICTIONS):
+            write_tensorbox_json(found.annotations, found.classes, folder / PREDICTIONS)
+        if has_coco_ids(result.truth) and not is_input(COCO_RESULTS):
+            write_coco_results(found, result.truth, folder / COCO_RESULTS)
         if self.old_files:
-            for dataset, path in zip([predictions, result.truth], self.old_files, strict=True):
+            for dataset, path in zip([found, result.truth], self.old_files, strict=True):
                 _write_old_file(dataset, path)
-        write_table(result.table, self.table)
-        files = {self.metrics: write_metrics, self.plot: write_plot, self.report: write_report}
+        np.savetxt(self.table, result.table, fmt="%.12g")
+        files = {METRICS: write_metrics, PLOT: write_plot, REPORT: write_report}
         with progress_bar("Writing the report", len(files)) as advance:
-            for done, (path, write) in enumerate(files.items(), start=1):
-                write(result, path)
+            for done, (name, write) in enumerate(files.items(), start=1):
+                write(result, folder / name)
                 advance(done)
 
 

@@ -23,11 +23,12 @@ from tensorbox.annotations.dataset import NO_SCORE
 from tensorbox.annotations.problems import warn_once_per_kind
 from tensorbox.console import count, warn
 from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.aligned import scores_of
 from tensorbox.media.images import IMAGE_SUFFIXES
 
 
 def read_predictions(path: str | Path, truth: Dataset | None = None) -> Dataset:
-    """Read predictions in any label format. A box without a score gets 1, with a warning."""
+    """Read predictions in any label format. A box without a score gets a warning."""
     problems: list[Problem] = []
     try:
         saved = read_dataset(path, problems, truth=truth)
@@ -38,9 +39,16 @@ def read_predictions(path: str | Path, truth: Dataset | None = None) -> Dataset:
     if fatal := next((problem for problem in problems if problem.fatal), None):
         raise _refusal(str(fatal))
     warn_once_per_kind(problems)
-    if used_classes(saved) and all(image.scores is None for image in saved.annotations):
+    scored = [image for image in saved.annotations if image.scores is not None]
+    lacking = [a.origin for a in scored for _ in a.labels[(a.scores == NO_SCORE) & ~a.ignore]]
+    if used_classes(saved) and not scored:
         warn(f"{saved.source} has no scores, so every box is taken as certain.")
-    return _with_every_score(saved)
+    elif lacking:
+        warn(
+            f"{count(len(lacking), 'box')} without a score, the first at {lacking[0]}: "
+            "taken as certain. Give every box a score."
+        )
+    return saved
 
 
 def _refusal(message: str) -> TensorBoxError:
@@ -50,32 +58,15 @@ def _refusal(message: str) -> TensorBoxError:
     return TensorBoxError(message)
 
 
-def _with_every_score(saved: Dataset) -> Dataset:
-    """Where only some boxes have a score, the others get 1."""
-    annotations, unscored = [], []
-    for image in saved.annotations:
-        if image.scores is not None and (missing := image.scores == NO_SCORE).any():
-            unscored += [image.origin] * int((missing & ~image.ignore).sum())
-            image = replace(image, scores=np.where(missing, 1.0, image.scores))
-        annotations.append(image)
-    if unscored:
-        warn(
-            f"{count(len(unscored), 'box')} without a score, the first at {unscored[0]}: "
-            "taken as certain. Give every box a score."
-        )
-    return replace(saved, annotations=tuple(annotations))
-
-
 def with_same_classes(truth: Dataset, predictions: Dataset) -> tuple[Dataset, Dataset]:
     """Return the truth and the predictions, renamed so that each class has one name in both.
 
     A class that only one side has is kept. Raises if they share none.
     """
     spelling = {name.casefold(): name for name in truth.classes}
-    unknown = [name for name in predictions.classes if name not in truth.classes]
-    predictions = renamed_where_present(
-        predictions, {n: spelling.get(n.casefold(), n) for n in unknown}
-    )
+    unknown = (name for name in predictions.classes if name not in truth.classes)
+    respelled = {name: spelling.get(name.casefold(), name) for name in unknown}
+    predictions = renamed_where_present(predictions, respelled)
     ours, theirs = used_classes(truth), used_classes(predictions)
     if ours and theirs and not set(theirs) & set(truth.classes):
         is_single = len(ours) == len(theirs) == 1
@@ -191,11 +182,10 @@ def _may_be_same(first: Path, second: Path) -> bool:
 
 def _merged(image: Annotation, entries: list[Annotation]) -> Annotation:
     """Join the predictions of several entries for one image, under that image's path."""
-    scores = [np.ones(len(each.labels)) if each.scores is None else each.scores for each in entries]
     return replace(
         image,
         boxes=np.concatenate([image.boxes[:0], *(each.boxes for each in entries)]),
         labels=np.concatenate([image.labels[:0], *(each.labels for each in entries)]),
         ignore=np.concatenate([image.ignore[:0], *(each.ignore for each in entries)]),
-        scores=np.concatenate([np.zeros(0), *scores]),
+        scores=np.concatenate([np.zeros(0), *map(scores_of, entries)]),
     )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -43,8 +43,9 @@ class Evaluation:
         iou_threshold: float,
         min_conf: float | None,
         thresholds: Mapping[str, float] | None = None,
+        leaks: Sequence[str] = (),
     ) -> Self:
-        """Score the predictions and sort their errors. The arguments are those of `score`."""
+        """Score the predictions and sort their errors. `leaks` are further cautions."""
         with progress_bar("Scoring", 6) as advance:
             bootstrap = Bootstrap.of(truth)
             advance(1)
@@ -57,12 +58,8 @@ class Evaluation:
             diagnosis, counted = (Diagnosis.of(each, iou_threshold) for each in (aligned, kept))
             advance(5)
             table = precision_recall_table(aligned, iou_threshold)
-        sentences = cautions(truth, bootstrap)
+        sentences = [*leaks, *cautions(truth, bootstrap)]
         return cls(truth, predictions, scores, diagnosis, cuts, counted, table, sentences)
-
-    def worst_images(self, most: int, label: int | None = None) -> list[tuple[int, int, int]]:
-        """What `Diagnosis.worst_images` gives for the counted boxes."""
-        return self.counted.worst_images(EVERY_BOX[0], most, label)
 
     def scored_classes(self) -> list[tuple[int, str, Figures]]:
         """The label, name and figures of each class that has objects."""
@@ -101,7 +98,7 @@ def write_metrics(result: Evaluation, path: Path) -> None:
         },
         "worst_images": [
             {"image_path": image_path(image), "false_negatives": unfound, "false_positives": false}
-            for image, unfound, false in result.worst_images(WORST_IMAGES)
+            for image, unfound, false in result.counted.worst_images(WORST_IMAGES)
         ],
         "labelling_gaps": [
             {"image_path": image_path(found.images[gap])}
@@ -110,8 +107,5 @@ def write_metrics(result: Evaluation, path: Path) -> None:
             for gap in diagnosis.labelling_gaps()[:_MOST_GAPS]
         ],
     }
-    path.write_text(json.dumps(metrics, indent=2, default=_json_scalar) + "\n", encoding="ascii")
-
-
-def _json_scalar(at_one_threshold: np.ndarray) -> Any:
-    return at_one_threshold.item()
+    text = json.dumps(metrics, indent=2, default=lambda at_one_threshold: at_one_threshold.item())
+    path.write_text(text + "\n", encoding="ascii")

@@ -1,6 +1,4 @@
-"""Computing and writing the precision/recall table in the original TensorBox's format."""
-
-from pathlib import Path
+"""The precision/recall table in the original TensorBox's format."""
 
 import numpy as np
 
@@ -27,20 +25,14 @@ def precision_recall_table(aligned: AlignedBoxes, iou_threshold: float) -> np.nd
     recall, false_alarms = hits / max(len(aligned.objects), 1), boxes - hits
     states = np.column_stack([hits / boxes, recall, scores, false_alarms / image_count])
 
-    is_notable = np.isin(
-        order, overlapping_pairs(aligned, aligned.objects, iou_threshold).predictions
-    )
+    pairs = overlapping_pairs(aligned, aligned.objects, iou_threshold)
+    is_notable = np.isin(order, pairs["prediction"])
     is_notable[np.flatnonzero(false_alarms)[:1]] = is_notable[-1] = True
     notable = np.flatnonzero(is_notable)
     end_of_tie = np.searchsorted(-scores, -scores[notable], side="right") - 1
     written = np.unique(np.where(false_alarms[notable] > 0, end_of_tie, notable))
     before_and_after = np.column_stack([written - 1, written]).ravel()
     return np.concatenate([opening, states[before_and_after[before_and_after >= 0]]])  # [rows, 4]
-
-
-def write_table(table: np.ndarray, path: Path) -> None:
-    with path.open("w", encoding="ascii") as file:
-        np.savetxt(file, table, fmt="%.12g")
 
 
 def table_summary(table: np.ndarray) -> list[str]:

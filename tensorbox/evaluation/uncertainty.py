@@ -42,8 +42,10 @@ class Bootstrap:
         largest = max(group.stop - group.start for group in similarity.groups())
         return cls(draws.astype(np.int32)[:, blocks], blocks, largest)
 
-    def margin(self, resampled: np.ndarray, images: np.ndarray) -> float | None:
-        """Half the width of the 95% interval of a figure, from its values in the resamples.
+    def interval(
+        self, value: float, resampled: np.ndarray, images: np.ndarray, limits: Interval = (0, 1)
+    ) -> Interval | None:
+        """The 95% interval around a figure's `value`, from its values in the resamples.
 
         `images` are those with the objects that the figure is about. None if they are too few.
         """
@@ -52,15 +54,7 @@ class Bootstrap:
             return None
         # A bootstrap of n values has (n - 1) / n of the true variance.
         error = np.nanstd(resampled, ddof=1) * math.sqrt(blocks / (blocks - 1))
-        return float(error * stdtrit(blocks - 1, 0.975))
-
-    def interval(
-        self, value: float, resampled: np.ndarray, images: np.ndarray, limits: Interval = (0, 1)
-    ) -> Interval | None:
-        """The 95% interval around `value`, within `limits`. The rest is as for `margin`."""
-        margin = self.margin(resampled, images)
-        if margin is None:
-            return None
+        margin = error * stdtrit(blocks - 1, 0.975)
         return float(max(value - margin, limits[0])), float(min(value + margin, limits[1]))
 
 

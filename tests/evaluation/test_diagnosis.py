@@ -77,7 +77,9 @@ def test_a_wrong_class_stands_until_the_right_one_appears(dataset):
 
 
 def test_worst_images_and_labelling_gaps(by_hand):
-    assert by_hand.worst_images(0.5, most=5) == [(0, 2, 3), (1, 1, 1)]
+    found = by_hand.aligned.predictions
+    counted = replace(by_hand.aligned, predictions=found.select(found.scores >= 0.5))
+    assert Diagnosis.of(counted, 0.5).worst_images(5) == [(0, 2, 3), (1, 1, 1)]
     gaps = by_hand.labelling_gaps()
     assert by_hand.aligned.predictions.boxes[gaps].tolist() == [[150, 20, 180, 50]]
 

@@ -5,6 +5,7 @@ from PIL import Image
 
 from tensorbox.cli import main
 from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.aligned import scores_of
 from tensorbox.evaluation.metrics import score
 from tensorbox.evaluation.pairing import paired_with, read_predictions, with_same_classes
 
@@ -105,7 +106,7 @@ def test_only_a_region_without_a_class_excuses_other_classes(dataset, region, fo
 
 def test_a_box_without_a_score_among_others_counts_as_1(label_file, tmp_path, capsys):
     saved = label_file(tmp_path / "found.json", {"1.png": [(*BOX, "a", 0.5), (*OTHER, "a")]})
-    assert read_predictions(saved).annotations[0].scores.tolist() == [0.5, 1]
+    assert scores_of(read_predictions(saved).annotations[0]).tolist() == [0.5, 1]
     assert "1 box without a score" in capsys.readouterr().err
 
 

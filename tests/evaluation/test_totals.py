@@ -131,6 +131,13 @@ def test_photos_checked_beside_the_sample_count_only_for_themselves(pens, label_
     assert summary()["classes"]["Pig"]["estimate"] == pytest.approx(660, abs=2)
 
 
+def test_a_misspelled_class_is_not_split_off_in_silence(pens, capsys):
+    labels = pens(sample(5))
+    labels.write_text(labels.read_text().replace('"Pig"', '"Pig."', 1))
+    assert total("--checked", labels) == 0
+    assert "the model never found: Pig." in capsys.readouterr().err
+
+
 def test_with_every_photo_checked_the_total_is_exact(pens):
     assert total("--checked", pens(sample(1000))) == 0
     assert summary()["classes"]["Pig"] == {"counted": 420, "estimate": 560, "low": 560, "high": 560}

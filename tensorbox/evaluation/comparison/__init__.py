@@ -1,7 +1,6 @@
 """`tensorbox compare`: several models on the same images, and whether they really differ."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,38 +14,26 @@ from tensorbox.inference import Detector
 from tensorbox.system.folders import expanded
 
 
-def compare(
-    runs: Sequence[str], test_boxes: str | None, out: str, reading: Reading | None = None
-) -> Comparison:
+def compare(runs: Sequence[str], test_boxes: str | None, out: Path, reading: Reading) -> None:
     """Score run folders, checkpoints or exports on one test set, print the table and save it.
 
     Without `test_boxes`, the test set is every test image of the runs that none of them trained on.
     """
     if len(runs) < 2:
         raise TensorBoxError("compare needs two runs or more. To score one, use evaluate.")
-    given = None if test_boxes is None else GivenLabels(test_boxes, reading or {})
+    given = None if test_boxes is None else GivenLabels(test_boxes, reading)
     names = short_names(runs)
     detectors = {name: Detector.load(run) for name, run in zip(names, runs, strict=True)}
     truth, cautions = common_test_set(detectors, given)
-
-    folder = expanded(out)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise TensorBoxError(
-            f"{folder}: cannot write there ({error.strerror}). Give another --out."
-        ) from error
 
     predictions = {}
     for name, detector in detectors.items():
         say(f"Running {name} on {count(len(truth.annotations), 'image')}.")
         predictions[name] = detect_common(detector, truth)
     comparison = Comparison.of(truth, detectors, predictions, cautions)
-    report = write_comparison(comparison, folder)
+    report = write_comparison(comparison, out)
     for line in ["", *comparison_lines(comparison), f"Report: {report}"]:
         say(line)
-    return comparison
 
 
 def short_names(runs: Sequence[str]) -> list[str]:

@@ -22,14 +22,8 @@ from tensorbox.runs import Checkpoint
 
 _ANY = -np.inf, np.inf
 _NOT_SETTINGS = ("save_dir", "exp_name", "format_version", "derived", "data.test_idl")
-_NOT_IN_EXPORTS = (
-    "jitter.",
-    "logging.",
-    "solver.",
-    "data.train_idl",
-    "data.more_train_idl",
-    "slim_ckpt",
-)
+_TRAINING_FILES = "data.train_idl", "data.more_train_idl", "slim_ckpt"
+_NOT_IN_EXPORTS = "jitter.", "logging.", "solver.", *_TRAINING_FILES
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,9 @@ class Comparison:
         for name, found in predictions.items():
             min_conf, thresholds = cuts_of(detectors[name])
             scores[name] = score(truth, found, 0.5, min_conf, bootstrap, thresholds)
-            resampled[name] = _resampled(truth, found, bootstrap, min_conf, thresholds)
+            aligned = AlignedBoxes.of(truth, found)
+            cuts = class_cuts(aligned.classes, min_conf, thresholds)
+            resampled[name] = _resampled(aligned, cuts, bootstrap)
         ranked = sorted(scores, key=lambda name: -scores[name].ap)
         labelled = np.flatnonzero([not image.ignore.all() for image in truth.annotations])
         settings = {name: _settings(detector) for name, detector in detectors.items()}
@@ -96,9 +92,8 @@ class Comparison:
                 name, source, step, ours, gaps[0], interval, verdict, gaps[1], error_interval, own
             )
 
-        return cls(
-            truth, list(map(entry, ranked)), keys, [*fairness_cautions, *cautions(truth, bootstrap)]
-        )
+        sentences = [*fairness_cautions, *cautions(truth, bootstrap)]
+        return cls(truth, list(map(entry, ranked)), keys, sentences)
 
     def conclusion(self) -> str:
         """What the tables show of AP and, where the best counts worse, of the counts."""
@@ -127,18 +122,11 @@ class Comparison:
         return f"{best.name} has the highest AP, and its lead is beyond noise."
 
 
-def _resampled(
-    truth: Dataset,
-    predictions: Dataset,
-    bootstrap: Bootstrap,
-    min_conf: float,
-    thresholds: Mapping[str, float],
-) -> np.ndarray:
+def _resampled(aligned: AlignedBoxes, cuts: np.ndarray, bootstrap: Bootstrap) -> np.ndarray:
     """The AP and the relative count error on each resample of the test set, as [2, resamples]."""
-    aligned = AlignedBoxes.of(truth, predictions)
     matches = match(aligned, COCO_IOUS.tolist())
     _, aps = average_precisions(aligned, matches, bootstrap.repeats)
-    tally = Tally.of(aligned, matches[0], class_cuts(aligned.classes, min_conf, thresholds))
+    tally = Tally.of(aligned, matches[0], cuts)
     return np.array([aps[1:].mean(axis=1), tally.relative(bootstrap.repeats)[1]])
 
 

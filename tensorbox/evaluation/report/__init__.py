@@ -61,7 +61,7 @@ def _page_data(result: Evaluation) -> dict[str, Any]:
             "colour": None if label is None else class_colour(label),
             "curve": _curve_points(diagnosis.curve(label)),
             "at": _joined(diagnosis.counts(thresholds, label), counted),
-            "worst": [image for image, *_ in result.worst_images(most_images, label)],
+            "worst": [image for image, *_ in result.counted.worst_images(most_images, label)],
             "gaps": gaps[:most_gaps].tolist(),
             "gap_count": len(gaps),
             "is_reliable": bool(reliable) if label is None else label in reliable,

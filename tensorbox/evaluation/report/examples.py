@@ -73,9 +73,7 @@ def gap_examples(result: Evaluation, gaps: set[int]) -> dict[int, dict[str, Any]
         if picture:
             side = min(side, max(picture.size))
             spare = np.array(picture.size) - side
-            corner = np.clip(
-                centres(box) - side / 2, np.minimum(spare, 0) / 2, spare.clip(spare / 2)
-            )
+            corner = np.clip(corner, np.minimum(spare, 0) / 2, spare.clip(spare / 2))
             left, top, right, bottom = np.r_[corner, corner + side].round().tolist()
             picture = picture.crop((left, top, right, bottom))
         labelled = objects.boxes[objects.images == found.images[gap]] - np.tile(corner, 2)

@@ -16,6 +16,7 @@ from tensorbox.annotations.problems import refuse_lost_boxes
 from tensorbox.console import count, muted, say, warn
 from tensorbox.data.history import History
 from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.aligned import scores_of
 from tensorbox.evaluation.pairing import (
     paired_with,
     partners_of,
@@ -57,10 +58,10 @@ class Survey:
 
         order = replace(found, annotations=tuple(sorted(photos.values(), key=lot)))
         found = paired_with(order, found)  # which joins a photo's entries
-        scores = np.concatenate([np.r_[each.scores] for each in found.annotations])
+        scores = np.concatenate([scores_of(each) for each in found.annotations])
         if min_conf is not None:
             marked = (
-                replace(each, ignore=each.ignore | (np.r_[each.scores] < min_conf))
+                replace(each, ignore=each.ignore | (scores_of(each) < min_conf))
                 for each in found.annotations
             )
             found = replace(found, annotations=tuple(marked))
@@ -106,14 +107,18 @@ class Counts:
         partners = partners_of(labelled, survey.paths, survey.found.source)
         if others := len(labelled) - len(partners):
             say(f"Leaving out {count(others, 'labelled image')} that the predictions do not list.")
-        ours = (
-            replace(a, path=partners[a.path]) for a in checked.annotations if a.path in partners
-        )
+        ours = [each for each in checked.annotations if each.path in partners]
+        ours = [replace(each, path=partners[each.path]) for each in ours]
+        checked = replace(checked, annotations=tuple(ours))
         with muted():  # a class that only one side has is no fault here
-            checked, found = with_same_classes(
-                replace(checked, annotations=tuple(ours)), survey.found
+            checked, found = with_same_classes(checked, survey.found)
+        predicted = used_classes(found)
+        classes = tuple(dict.fromkeys([*predicted, *used_classes(checked)]))
+        if own := classes[len(predicted) :]:
+            warn(
+                f"{checked.source} has classes that the model never found: {', '.join(own[:8])}. "
+                "Each gets a total of its own, so correct any that is misspelled."
             )
-        classes = tuple(dict.fromkeys([*used_classes(found), *used_classes(checked)]))
         rows = {path: row for row, path in enumerate(survey.paths)}
         is_checked = np.isin(np.arange(len(rows)), [rows[path] for path in partners.values()])
         counted = _table(found, rows, classes)

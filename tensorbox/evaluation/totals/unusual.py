@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 from tensorbox.annotations import Dataset
 from tensorbox.console import progress_bar
 from tensorbox.errors import TensorBoxError
+from tensorbox.evaluation.aligned import scores_of
 from tensorbox.media.images import read_image
 
 _BARELY = 1.25  # a box is doubtful up to this multiple of its class's lowest score
@@ -34,7 +35,7 @@ def unsure_photos(found: Dataset) -> dict[Path, str]:
     """The photos with several boxes that were only just counted, the most first, with why."""
     lowest, highest = np.full((2, len(found.classes)), [[np.inf], [-np.inf]])
     boxes = {
-        each.path: (each.labels[~each.ignore], np.r_[each.scores][~each.ignore])
+        each.path: (each.labels[~each.ignore], scores_of(each)[~each.ignore])
         for each in found.annotations
     }
     for labels, scores in boxes.values():
@@ -75,10 +76,9 @@ def _traits_of(paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     known, pool = dict[Path, np.ndarray](), ThreadPoolExecutor(4)
     try:
         with progress_bar("Looking at the photos", len(paths)) as advance:
-            for done, (path, traits) in enumerate(
-                zip(paths, pool.map(_traits, paths), strict=True)
-            ):
-                known |= {} if traits is None else {path: traits}
+            for done, traits in enumerate(pool.map(_traits, paths)):
+                if traits is not None:
+                    known[paths[done]] = traits
                 advance(done + 1)
     finally:
         pool.shutdown(cancel_futures=True)
