@@ -112,11 +112,11 @@ def _edit(options: argparse.Namespace, regions: "Regions", out: Path) -> None:
 
 
 def _count(options: argparse.Namespace, given: "Regions", out: Path, resources: ExitStack) -> int:
+    from tensorbox.counting.box_file import model_name, resume
     from tensorbox.counting.footage import from_model
     from tensorbox.counting.job import Job
     from tensorbox.counting.recording import Recording, find_recording
     from tensorbox.counting.recount import from_saved
-    from tensorbox.counting.resuming import model_name, resume
     from tensorbox.counting.saved import Saved
     from tensorbox.counting.settings import Settings
 

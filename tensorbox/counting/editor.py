@@ -41,8 +41,8 @@ def edit_regions(
     scene |= {"name": Path(clip.name).name, "file": str(file), "size": size}
     scene |= {"aspect": float(clip.source.pixel_aspect), "trails": _trails(clip, out, at_foot)}
 
-    def save(drawing: Drawing) -> None:
-        regions = drawing.regions("In the drawing", size)
+    def save(**drawn: Any) -> None:
+        regions = Drawing(**drawn).regions("In the drawing", size)
         regions.check_inside(size)
         write_regions(file, regions, size)
         server.stop()

@@ -2,6 +2,8 @@
 
 import shutil
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -10,6 +12,7 @@ import numpy as np
 from tensorbox import console
 from tensorbox.counting.pictures import Canvas
 from tensorbox.counting.recording import Recording
+from tensorbox.counting.study import Study
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.video import Source, VideoWriter
 
@@ -28,34 +31,39 @@ class Film:
         if self._is_live and image is not None and not self.has_failed:
             self._waiting.append(cv2.imencode(".jpg", self._canvas.fitted(image))[1])
 
-    def picture(self, number: int) -> np.ndarray | None:
-        """The next frame, which has this number, at the size of the drawings."""
-        if self.has_failed:
-            return None
+    def add(self, study: Study, captions: list[str]) -> None:
+        """Draw the frame that the study has counted last."""
+        if not self.has_failed and (picture := self._picture(study.last.number)) is not None:
+            self._canvas.draw_tracks(picture, study.last, study.counter)
+            self._canvas.draw_regions(picture, study.settings.regions)
+            self._canvas.draw_lines_of_text(picture, captions)
+            with self._harmless():
+                self._check_room()
+                self._writer.write(picture, study.video_time)
+
+    def close(self) -> None:
+        self._pictures.close()
+        with self._harmless():
+            self._writer.close()
+
+    def _picture(self, number: int) -> np.ndarray | None:
         if self._is_live:
             return cv2.imdecode(self._waiting.popleft(), cv2.IMREAD_COLOR)
         return next((self._canvas.fitted(each) for n, each in self._pictures if n >= number), None)
 
-    def write(self, picture: np.ndarray, time: float) -> None:
-        try:
-            size = self._path.stat().st_size if self._path.exists() else 0
-            if size > shutil.disk_usage(self._path.parent).free:
-                raise TensorBoxError(
-                    f"{self._path} ends here, to leave the disk's free space to the counts. "
-                    "Make room, or pass --no_draw."
-                )
-            self._writer.write(picture, time)
-        except (TensorBoxError, OSError) as error:
-            self._fail(error)
+    def _check_room(self) -> None:
+        path = self._path
+        if path.exists() and path.stat().st_size > shutil.disk_usage(path.parent).free:
+            raise TensorBoxError(
+                f"{path} ends here, to leave the disk's free space to the counts. "
+                "Make room, or pass --no_draw."
+            )
 
-    def close(self) -> None:
-        self._pictures.close()
+    @contextmanager
+    def _harmless(self) -> Iterator[None]:
         try:
-            self._writer.close()
+            yield
         except (TensorBoxError, OSError) as error:
-            self._fail(error)
-
-    def _fail(self, error: Exception) -> None:
-        if not self.has_failed:
-            console.error(error)
-        self.has_failed = True
+            if not self.has_failed:
+                console.error(error)
+            self.has_failed = True

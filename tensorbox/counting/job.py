@@ -68,7 +68,7 @@ class Job:
             with uninterrupted():
                 self._begin(first, files)
             try:
-                with progress("Counting", duration, self._status) as advance:
+                with progress("Counting", duration, lambda: "; ".join(self._captions())) as advance:
                     for shot in chain([first], shots):
                         with uninterrupted():
                             advance(self._take_from(shot, shots))
@@ -132,14 +132,10 @@ class Job:
             self._write(with_slow_files=now >= self._due[1])
 
     def _count(self, finished: Iterable[Tracks]) -> None:
-        study, canvas, film = self._study, self._canvas, self._film
-        for tracks, events in map(study.add, finished):
+        for tracks, events in map(self._study.add, finished):
             self._record(tracks, events)
-            if film and (picture := film.picture(tracks.number)) is not None:
-                canvas.draw_tracks(picture, tracks, study.counter)
-                canvas.draw_regions(picture, self.settings.regions)
-                canvas.draw_lines_of_text(picture, [self._now(), *study.status()])
-                film.write(picture, study.video_time)
+            if self._film:
+                self._film.add(self._study, self._captions())
         self._tables.flush()
 
     def _record(self, tracks: Tracks, events: list[Event]) -> None:
@@ -190,12 +186,9 @@ class Job:
             say("The same command goes on from here.")
         say(f"Report: {self.out / REPORT}")
 
-    def _now(self) -> str:
-        study = self._study
-        return f"{study.clock.brief(study.last.time)}, {len(study.last.ids)} in view"
-
-    def _status(self) -> str:
-        return "; ".join([self._now(), *self._study.status()])
+    def _captions(self) -> list[str]:
+        clock, last = self._study.clock, self._study.last
+        return [f"{clock.brief(last.time)}, {len(last.ids)} in view", *self._study.status()]
 
     def _write(self, with_slow_files: bool) -> dict[str, Any]:
         """Rewrite the files that state totals, each as far as it can be. Returns the summary."""

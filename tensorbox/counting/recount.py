@@ -54,8 +54,7 @@ def from_saved(
             clip.duration = max(clip.duration or 0, seconds) if shortfalls[clip] else seconds
     recording = Recording.of(name, clips, start)
     first, classes = recording.first, saved.classes
-
-    own = {} if min_conf is not None else saved.thresholds
+    own = saved.thresholds if min_conf is None else {}
     if (threshold := saved.threshold if min_conf is None else min_conf) is None:
         trial = (shot_of(frame, classes, first) for frame in saved.frames(parts[first]))
         threshold = choose_threshold((shot.time, shot.found) for shot in trial)
@@ -63,12 +62,11 @@ def from_saved(
     thresholds = np.array([own.get(each, threshold) for each in classes])
     # The same share as a model's boxes get, so that counting them again gives the same result.
     least = np.where(thresholds > 0, WEAK_SHARE * thresholds - 1e-6, -math.inf)
-    is_mot = saved.parts[0].name is None
     running_on = saved.frames(saved.parts[0])  # a MOT file numbers the frames of all clips in one
 
     def frames_of(clip: Clip) -> Iterator[SavedFrame]:
         part = parts[clip]
-        if sources and clip.source and is_mot:
+        if sources and clip.source and saved.is_mot:
             yield from _of_mot(saved, running_on, clip, clip.source, clip is recording.clips[-1])
         elif sources and isinstance(clip.source, VideoFile) and part.last_time is None:
             yield from _timed_by(clip.source, saved.frames(part))
@@ -78,7 +76,7 @@ def from_saved(
             raise TensorBoxError(shortfalls[clip])
 
     def read(clip: Clip, _: OnBreak) -> Shots:
-        rate = fps or (parts[clip].rate if is_mot and len(clips) == 1 else None)
+        rate = fps or (parts[clip].rate if saved.is_mot and len(clips) == 1 else None)
         for frame in frames_of(clip):
             shot = shot_of(frame, classes, clip, least)
             yield shot._replace(time=frame.number / rate) if rate else shot
@@ -143,7 +141,7 @@ def _parts_of_sources(saved: Saved, clips: list[Clip]) -> dict[Clip, Part]:
         )
     find, parts = part_finder(saved), {}
     for clip in (clip for clip in clips if not clip.problem):
-        if not (part := saved.parts[0] if saved.parts[0].name is None else find(clip)):
+        if not (part := saved.parts[0] if saved.is_mot else find(clip)):
             clip.problem = (
                 f"{saved.file} has no boxes of {clip.name} as that is now, but those of "
                 f"{saved.parts[0].name}{' and others' if saved.parts[1:] else ''}. Give the source "
@@ -186,7 +184,7 @@ def _clip_of(saved: Saved, part: Part, fps: float | None) -> Clip:
     source = _original(path, part)
     clip = Clip.of(source) if source else Clip(part.name or str(saved.file), path)
     if not (rate := fps or part.rate or (source and source.rate)):
-        if part.name is None:
+        if saved.is_mot:
             raise TensorBoxError(
                 f"{saved.file} has no seqinfo.ini with a frameRate beside its folder. "
                 "Give the frames a second with --fps."
@@ -220,7 +218,7 @@ def _name_of(saved: Saved, clips: list[Clip]) -> str:
 
 def _shortfall(saved: Saved, part: Part, clip: Clip) -> str | None:
     """If the boxes end before their clip does, a message that says so."""
-    if part.name is None or part.is_finished or re.match(STREAM_NAME, part.name):
+    if not part.name or part.is_finished or re.match(STREAM_NAME, part.name):
         return None
     if part.facts or (saved.is_torn and part is saved.parts[-1]):
         is_short = True
@@ -279,7 +277,7 @@ def _of_mot(
 
 def _ends_early(saved: Saved, clip: Clip, frames: int) -> str:
     cure = "Count it with --weights to get the rest."
-    if saved.parts[0].name is None:
+    if saved.is_mot:
         cure = "If nothing was in view after that, give the true seqLength in seqinfo.ini."
     return (
         f"{saved.file} has boxes for only the first {count(frames, 'frame')} of {clip.name}. {cure}"

@@ -54,7 +54,7 @@ class Drawing(BaseModel, extra="forbid"):
             try:
                 region = kind.checked(entry.name, entry.points, entry.directions)
             except ValueError as problem:
-                which = f"{kind.flag[2:]} {entry.name}"
+                which = f"{kind.flag[2:]} {entry.name!r}"
                 raise TensorBoxError(f"{origin}, {which}: {problem}. Correct it.") from None
             return replace(region, points=(region.points * scale).round(2))
 

@@ -48,7 +48,7 @@ class Region(ABC):
     def checked(cls, name: str, numbers: Any, directions: Sequence[str] | None) -> Self:
         """A region from what a user gave. Raises a `ValueError` that says what is wrong."""
         if not _is_name(name):
-            raise ValueError("it has no name")
+            raise ValueError("it has no name that can be printed")
         try:
             flat = np.array(numbers, float).ravel()
         except ValueError:

@@ -9,12 +9,14 @@ import statistics
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import groupby, pairwise
 from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import BaseModel, Field, ValidationError
 
 from tensorbox.annotations.dataset import NO_SCORE, UNNAMED
 from tensorbox.annotations.files import child, text_blocks
@@ -22,7 +24,6 @@ from tensorbox.annotations.formats import mot, tensorbox_json
 from tensorbox.annotations.problems import BadValue, Unreadable
 from tensorbox.annotations.values import as_object, flag, number, stated_size, whole_number
 from tensorbox.console import warn
-from tensorbox.counting.box_file import Facts
 from tensorbox.errors import TensorBoxError
 from tensorbox.media.images import Size
 from tensorbox.media.video import natural_order
@@ -31,6 +32,26 @@ MAX_FRAMES = 10_000_000  # of a MOT file, whose frames without boxes are counted
 
 _Row = tuple[int, int, float | None, bool, str | None, bytes]
 _NOTHING = np.zeros((0, 6))
+
+
+class Facts(BaseModel):
+    """What `count` saves about a clip, with its first frame."""
+
+    place: int = Field(ge=0, lt=1_000_000)  # in the recording
+    clips: int = Field(ge=1, le=1_000_000)  # how many that has
+    duration: float | None = Field(None, ge=0, lt=1e10)
+    times: dict[str, datetime] = {}
+    classes: tuple[str, ...] = ()
+    model: str | None = None  # changes with the weights and with their settings
+    size: int | None = None  # of the file, in bytes
+    modified: int | None = None  # in seconds since 1970
+
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "Facts | None":
+        try:
+            return cls.model_validate(record["clip"]) if "clip" in record else None
+        except ValidationError:
+            raise BadValue('"clip" is not as count wrote it. Remove it.') from None
 
 
 class SavedFrame(NamedTuple):
@@ -90,7 +111,7 @@ class Saved:
         due = 0
         for place, group in groupby(self._database.execute(query, [part.key]), itemgetter(1)):
             rows = list(group)
-            if part.name is None:
+            if self.is_mot:
                 place -= part.first
                 yield from (SavedFrame(each, _NOTHING) for each in range(due, place))
             boxes = np.frombuffer(b"".join(row[5] for row in rows)).reshape(-1, 6)
@@ -114,15 +135,15 @@ class Saved:
 
     def _load(self) -> None:
         start = next(filter(None, map(str.strip, text_blocks(self.file))), "")
-        is_json = start.startswith(("[", "{"))
+        self.is_mot = not start.startswith(("[", "{"))
         database = self._database
         database.execute("CREATE TABLE frames (part, number, time, after_gap, image, boxes)")
-        rows = self._json_rows() if is_json else self._mot_rows()
+        rows = self._mot_rows() if self.is_mot else self._json_rows()
         database.executemany("INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?)", rows)
         database.execute("CREATE INDEX in_order ON frames (part, number, time)")
         if not self.parts:
             raise Unreadable(self.file, "it has no frames. Give a file as predict writes it.")
-        for part in self.parts if is_json else ():
+        for part in () if self.is_mot else self.parts:
             if part.images:
                 self.number_images(part, sorted(part.images, key=lambda n: natural_order(Path(n))))
             self._check_times(part)

@@ -151,6 +151,8 @@ def _true_boxes(file: Path, classes: Sequence[str] | None) -> np.ndarray:
     listing = child(file.parent, "labels.txt")
     names = [name.casefold() for _, name in read_lines(listing)] if listing and classes else []
     wanted = {n for n, name in enumerate(names, 1) if name in map(str.casefold, classes or ())}
+    if names[1:] and not wanted:
+        raise Unreadable(listing, "it has none of the --classes. Spell them alike in both.")
     tracks, lowest = defaultdict[int, dict[int, Sequence[float]]](dict), 1
     rows: Iterable[mot.TrackRow] = ()
     with suppress(TensorBoxError, StopIteration):  # unless its first row is one, it is no MOT file

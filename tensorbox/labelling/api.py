@@ -46,13 +46,10 @@ class Offer(BaseModel):
     boxes: Boxes
 
 
-class Labels(BaseModel):
-    boxes: Boxes
-
-
-class Edit(Labels):
+class Edit(BaseModel):
     """A `Record`, whose revision is the one that was edited."""
 
+    boxes: Boxes
     revision: int
     status: Status
     handled: Boxes = ()
@@ -62,32 +59,6 @@ class Edit(Labels):
     writer: str = Field("", pattern=r"^[\w-]{0,40}$")
     serial: int = Field(0, ge=0, lt=2**31)
     offer: Offer | None = None
-
-
-class Since(BaseModel):
-    revision: int = 0
-    listing: str = ""
-
-
-class Skipped(BaseModel):
-    skipped: list[str] = []
-
-
-class Name(BaseModel):
-    name: str
-
-
-class Removal(BaseModel):
-    id: int
-    successor: int | None = None  # the class that gets its boxes
-
-
-class Renaming(Name):
-    id: int
-
-
-class Length(BaseModel):
-    minutes: float = Field(gt=0, le=24 * 60)
 
 
 class Gone(TensorBoxError):
@@ -122,34 +93,26 @@ class Api:
         self._project, self._store, self._assistant = project, project.store, project.assistant
         self._minutes = 0.0  # of the training that was started last
 
-    def state(self, since: Since) -> dict[str, Any]:
-        """What the page polls. It names the images only if the folder's listing has changed."""
-        listing, revision = self._project.listing, self._store.revision
+    def state(self, revision: int = 0, listing: str = "") -> dict[str, Any]:
+        """What the page polls: all that has changed since it heard of `revision` and `listing`."""
+        listed, latest = self._project.listing, self._store.revision
         stored = self._store.summaries()
-        present = {name: each for name, each in stored.items() if name in listing.ids}
-        is_new = since.listing != listing.version
-        confirmed: Counter[int] = Counter()
-        drawn: Counter[int] = Counter()
-        for each in stored.values():
+        present = {name: each for name, each in stored.items() if name in listed.ids}
+        is_new = listing != listed.version
+        confirmed, drawn = Counter[int](), Counter[int]()
+        for name, each in stored.items():
             drawn.update(each.counts)
-        for each in present.values():
-            confirmed.update(each.counts if each.status == "done" else {})
+            confirmed.update(each.counts if each.status == "done" and name in present else {})
         absent = (stored.keys() - present) & set(self._project.only or stored)
         return {
             "folder": {"id": id_of(str(self._project.folder)), "name": self._project.folder.name},
-            "revision": revision,
-            "listing": listing.version,
-            "images": list(listing.names.items()) if is_new else None,
+            "revision": latest,
+            "listing": listed.version,
+            "images": list(listed.names.items()) if is_new else None,
             "changes": [
-                (
-                    listing.ids[name],
-                    each.status,
-                    each.revision,
-                    sum(each.counts.values()),
-                    each.reviewed,
-                )
-                for name, each in present.items()
-                if is_new or each.revision > since.revision
+                (listed.ids[name], status, changed_in, sum(counts.values()), reviewed)
+                for name, (status, changed_in, counts, reviewed) in present.items()
+                if is_new or changed_in > revision
             ],
             "missing": sum(stored[name].status == "done" for name in absent),
             "classes": [
@@ -172,9 +135,9 @@ class Api:
     def labels(self, id: str) -> dict[str, Any]:
         return vars(self._project.record(self._name(id)))
 
-    def save(self, id: str, edit: Edit) -> dict[str, Any]:
+    def save(self, id: str, **values: Any) -> dict[str, Any]:
         """Answers with what is stored now, which is another's edit if there is a conflict."""
-        name, effort = self._name(id), None
+        name, edit, effort = self._name(id), Edit(**values), None
         if edit.offer and edit.status == "done":
             needed = corrections(edit.offer.boxes, edit.boxes, _UNTOUCHED_IOU).total
             effort = Effort(edit.offer.model, sum(not box.ignore for box in edit.boxes), needed)
@@ -190,14 +153,14 @@ class Api:
             return {"model": None, "boxes": []}
         return {"model": loaded.model.id, "boxes": self._project.suggestions(name, loaded)}
 
-    def doubts(self, id: str, labels: Labels) -> list[dict[str, Any]]:
+    def doubts(self, id: str, boxes: Boxes) -> list[dict[str, Any]]:
         loaded = self._assistant.loaded
-        found = self._project.doubts(self._name(id), labels.boxes, loaded) if loaded else []
+        found = self._project.doubts(self._name(id), boxes, loaded) if loaded else []
         return [each._asdict() for each in found]
 
-    def next(self, request: Skipped) -> dict[str, Any]:
+    def next(self, skipped: tuple[str, ...] = ()) -> dict[str, Any]:
         names = self._project.listing.names
-        name = self._project.next_image({names[id] for id in request.skipped if id in names})
+        name = self._project.next_image({names[id] for id in skipped if id in names})
         return {"id": name and id_of(name)}
 
     def review(self) -> dict[str, float]:
@@ -205,22 +168,23 @@ class Api:
         self._project.is_reviewing = True
         return {id_of(name): weight for name, weight in self._project.priorities().items()}
 
-    def add_class(self, new: Name) -> dict[str, Any]:
-        self._store.change_classes(lambda classes: classes.added(new.name))
-        return {"id": self._store.classes.id_of(new.name)}
+    def add_class(self, name: str) -> dict[str, Any]:
+        self._store.change_classes(lambda classes: classes.added(name))
+        return {"id": self._store.classes.id_of(name)}
 
-    def rename_class(self, change: Renaming) -> None:
-        self._store.change_classes(lambda classes: classes.renamed(change.id, change.name))
+    def rename_class(self, id: int, name: str) -> None:
+        self._store.change_classes(lambda classes: classes.renamed(id, name))
 
-    def remove_class(self, change: Removal) -> None:
-        self._store.change_classes(lambda classes: classes.without(change.id, change.successor))
+    def remove_class(self, id: int, successor: int | None = None) -> None:
+        """Its boxes go to `successor`, if there is one."""
+        self._store.change_classes(lambda classes: classes.without(id, successor))
 
     def confirm_imported(self) -> None:
         self._store.confirm_imported(self._project.listing.ids)
 
-    def train(self, length: Length) -> None:
-        self._project.train(["--max_minutes", length.minutes])
-        self._minutes = length.minutes
+    def train(self, minutes: Annotated[float, Field(gt=0, le=24 * 60)]) -> None:
+        self._project.train(["--max_minutes", minutes])
+        self._minutes = minutes
 
     def stop_training(self) -> None:
         self._assistant.stop_training()

@@ -109,10 +109,8 @@ class Assistant:
         if self._given():
             return True
         own, usual = read_run_hypes(weights), load_hypes({"recipe": "tuned"})
-        return (own.slim_basename, own.semantic_model) == (
-            usual.slim_basename,
-            usual.semantic_model,
-        )
+        is_same_encoder = own.slim_basename == usual.slim_basename
+        return is_same_encoder and own.semantic_model == usual.semantic_model
 
     def _adopt(self, suggester: Suggester, flag: str, weights: str = "") -> None:
         """Use the model that a flag names."""

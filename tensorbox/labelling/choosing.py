@@ -29,15 +29,10 @@ def most_useful(candidates: np.ndarray, labelled: np.ndarray, unsure: np.ndarray
     candidates closer to a labelled one, so a common kind of scene comes before a single odd image.
     """
     nearest = _distances(candidates, labelled).min(axis=1, initial=1)
-    gains = _gains(_distances(candidates, candidates), nearest)
+    gains = (nearest - _distances(candidates, candidates)).clip(0).sum(axis=1)
     if not np.isnan(unsure).all():
         gains = np.where(unsure >= np.nanquantile(unsure, 1 - _UNSURE_SHARE), gains, -1)
     return int(gains.argmax())
-
-
-def _gains(between: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """For each candidate, how much labelling it shortens all distances to a labelled image."""
-    return (nearest - between).clip(0).sum(axis=1)
 
 
 def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import subprocess
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -25,18 +25,25 @@ _NO_ROWS = np.zeros((0, 6), np.float32)
 _USUAL_THRESHOLD = 0.3  # for a file that was cut at none, as `evaluate` writes it
 
 
-class Suggester(Protocol):
-    classes: list[str]
-    threshold: float
-    thresholds: list[float]  # for each class
+class Saved:
+    """The boxes of a file, for the images whose `paths` in the folder are given."""
 
-    def known(self, image: Path) -> np.ndarray | None:
-        """An image's rows, if they are to be had without waiting."""
+    def __init__(self, predictions: Dataset, paths: dict[Annotation, Path]) -> None:
+        found = {path: _rows_of(each) for each, path in paths.items()}
+        lowest = min((rows[:, 5].min(initial=1) for rows in found.values()), default=1)
+        self._rows = {path: rows[rows[:, 5] >= worker.LOWEST_SCORE] for path, rows in found.items()}
+        self.classes = list(predictions.classes)
+        self.threshold = float(lowest) if lowest >= worker.LOWEST_SCORE else _USUAL_THRESHOLD
+        self.thresholds = [self.threshold] * len(self.classes)
+
+    def known(self, image: Path) -> np.ndarray:
+        return self._rows.get(image, _NO_ROWS)
 
     def detect(self, image: Path, size: Size | None) -> np.ndarray:
-        """An image's rows. `size` is that of its labels, which may ignore its EXIF rotation."""
+        return self.known(image)
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        pass
 
 
 class Running:
@@ -62,12 +69,14 @@ class Running:
             shutil.rmtree(other, ignore_errors=True)
 
     def known(self, image: Path) -> np.ndarray | None:
+        """An image's rows, if they are to be had without waiting."""
         try:
             return np.load(self._file(image))
         except (OSError, ValueError, EOFError):
             return None
 
     def detect(self, image: Path, size: Size | None) -> np.ndarray:
+        """An image's rows. `size` is that of its labels, which may ignore its EXIF rotation."""
         if (rows := self.known(image)) is None:
             with self._lock:
                 rows = np.array(self._answer([str(image), size])["rows"], np.float32).reshape(-1, 6)
@@ -105,25 +114,7 @@ class Running:
         return answer
 
 
-class Saved:
-    """The boxes of a file, for the images whose `paths` in the folder are given."""
-
-    def __init__(self, predictions: Dataset, paths: dict[Annotation, Path]) -> None:
-        found = {path: _rows_of(each) for each, path in paths.items()}
-        lowest = min((rows[:, 5].min(initial=1) for rows in found.values()), default=1)
-        self._rows = {path: rows[rows[:, 5] >= worker.LOWEST_SCORE] for path, rows in found.items()}
-        self.classes = list(predictions.classes)
-        self.threshold = float(lowest) if lowest >= worker.LOWEST_SCORE else _USUAL_THRESHOLD
-        self.thresholds = [self.threshold] * len(self.classes)
-
-    def known(self, image: Path) -> np.ndarray:
-        return self._rows.get(image, _NO_ROWS)
-
-    def detect(self, image: Path, size: Size | None) -> np.ndarray:
-        return self.known(image)
-
-    def close(self) -> None:
-        pass
+Suggester = Saved | Running
 
 
 def _rows_of(found: Annotation) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import colorsys
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -116,17 +116,10 @@ def save_image(image: np.ndarray | Image.Image, path: Path) -> None:
     path = Path(path)
     if Image.registered_extensions().get(path.suffix.lower()) not in Image.SAVE:
         raise TensorBoxError(f"{path}: cannot tell the image format. End the name in .jpg or .png.")
-    with saving(path):
-        picture = image if isinstance(image, Image.Image) else Image.fromarray(image)
-        picture.save(path, quality=90, compress_level=3)
-
-
-@contextmanager
-def saving(path: Path) -> Iterator[None]:
-    """Make a file's folder, and explain a failure to write the file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        picture = image if isinstance(image, Image.Image) else Image.fromarray(image)
+        picture.save(path, quality=90, compress_level=3)
     except OSError as error:
         raise TensorBoxError(
             f"{path}: cannot be written ({error.strerror or error}). "

@@ -1,6 +1,5 @@
 """Serves one page and its requests on this machine's loopback address."""
 
-import inspect
 import json
 import mimetypes
 import secrets
@@ -9,11 +8,12 @@ import threading
 import webbrowser
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import uvicorn
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError, validate_call
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
@@ -27,6 +27,8 @@ from tensorbox.errors import TensorBoxError
 from tensorbox.pages.guard import Guard
 
 Handlers = Mapping[str, Callable[..., Any]]
+
+_BODY = TypeAdapter(dict[str, Any])
 
 
 def listen(port: int | None = None, usual: int = 0) -> socket.socket:
@@ -50,9 +52,9 @@ class Server:
     Its scripts import this package's from `../shared/`.
 
     `handlers` maps a request, such as "PUT /images/{id}", to the function that answers it. That
-    runs in a thread, gets the path's values and then the body if it takes a pydantic model, and
-    returns a Response or values for JSON. A TensorBoxError reaches the page as its message, with
-    its `http_status` or else 400.
+    runs in a thread, and gets the values of the path and of the JSON body as arguments, which are
+    checked by its annotations. It returns a Response or values for JSON. A TensorBoxError reaches
+    the page as its message, with its `http_status` or else 400.
     """
 
     def __init__(self, static: Path, handlers: Handlers, listener: socket.socket) -> None:
@@ -100,13 +102,12 @@ def _application(static: Path, handlers: Handlers, token: str) -> Starlette:
 
 def _route(words: str, handler: Callable[..., Any]) -> Route:
     method, path = words.split()
-    types = [each.annotation for each in inspect.signature(handler).parameters.values()]
-    models = [each for each in types if issubclass(each, BaseModel)]
+    checked = validate_call(handler)
 
     async def endpoint(request: Request) -> Response:
         try:
-            bodies = [model.model_validate_json(await request.body()) for model in models]
-            answer = await run_in_threadpool(handler, *request.path_params.values(), *bodies)
+            body = _BODY.validate_json(await request.body() or "{}")
+            answer = await run_in_threadpool(partial(checked, **body | request.path_params))
         except ValidationError as error:
             first = error.errors()[0]
             return _json({"error": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"}, 400)

@@ -34,7 +34,7 @@ def test_regions_follow_a_picture_that_was_scaled(tmp_path):
         ('"directions"', '"direction"', "lines 1 direction: extra"),
         ("[200, 120]", '"200x120"', "frame_size: input should be"),
         ("[9.0, 9.0]", "[9, 9, 0, 9]", "zones 1 points 3: .* at most 2"),
-        ('"pen"', '" "', "zone +: it has no name"),
+        ('"pen"', '" "', "zone ' ': it has no name"),
         ('"pen"', '"door"', "named door"),
     ],
 )
