@@ -4,6 +4,7 @@ A test set's own answer is the threshold that keeps as many boxes as it has obje
 that is mostly luck, so it is weighed against a prior, and each class against the overall result.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +22,8 @@ PRIOR_THRESHOLD = 0.24  # where trained models count right; see docs/benchmarks.
 _MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.15, 3
 _SCENE_SHARE = 0.1  # of an image's objects, by which its light and its kind of scene move its count
 _GUESS_IMAGES = 3  # the guess at the noise of a count weighs as much as the errors of so many
-_UNSEEN = 0.85  # the right threshold for new images, over that for the training images
+_UNSEEN = 0.65  # the right threshold for new images, over that for memorised ones
+_MOST_SURPLUS = 1.3  # boxes for each object, on training images
 _SCORES = 0.001, 0.999  # the range of thresholds
 
 
@@ -50,8 +52,15 @@ def counting_thresholds(
 
 
 def prior_from_training(truth: Dataset, predictions: Dataset) -> float:
-    """A prior for this very model, from images that it was trained on and so scores higher."""
-    return _UNSEEN * counting_thresholds(truth, predictions)[0]
+    """A prior for this very model, from images that it was trained on.
+
+    It scores their objects higher than new ones, so the prior lies lower than their own threshold.
+    Its false boxes are no memory, though, and the prior stays above most of them.
+    """
+    scores = np.sort(AlignedBoxes.of(truth, predictions).predictions.scores)[::-1]
+    surplus = scores[math.ceil(_MOST_SURPLUS * truth.objects_per_class().sum()) :]
+    lowered = _UNSEEN * counting_thresholds(truth, predictions)[0]
+    return float(np.clip(surplus.max(initial=lowered), *_SCORES))
 
 
 @dataclass(frozen=True)

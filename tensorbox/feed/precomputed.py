@@ -1,13 +1,12 @@
 """Features that no training step changes, which the feed computes and adds to each sample."""
 
-import hashlib
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 
 import numpy as np
 
-from tensorbox.feed.jitter import View
 from tensorbox.hypes.sizing import FRAME
 
 Arrays = dict[str, np.ndarray]
@@ -16,8 +15,7 @@ Arrays = dict[str, np.ndarray]
 class TokenCache:
     """An encoder's `end_point` for whole images, each computed when it is first asked for.
 
-    The key is a digest of the image's pixels. Beyond `limit_mb`, the image that was used longest
-    ago is forgotten. Nothing is written to disk. Any thread may ask.
+    Beyond `limit_mb`, the image that was used longest ago is forgotten. Any thread may ask.
     """
 
     def __init__(
@@ -32,13 +30,11 @@ class TokenCache:
         self._tokens: OrderedDict[Hashable, np.ndarray] = OrderedDict()
         self._lock = threading.Lock()
 
-    def __call__(self, image: np.ndarray) -> np.ndarray:
-        """The map [rows, columns, channels] of `image`, in signed bytes."""
-        key = len(image), hashlib.sha256(np.ascontiguousarray(image).data).digest()
-        return self.named(key, lambda: image)
+    def __call__(self, key: Hashable, read: Callable[[], np.ndarray]) -> np.ndarray:
+        """The map [rows, columns, channels], in signed bytes, of the image that `key` stands for.
 
-    def named(self, key: Hashable, read: Callable[[], np.ndarray]) -> np.ndarray:
-        """The same for the image that `key` stands for. `read` is called only if it is unknown."""
+        `read` gives that image, and is called only if it is unknown.
+        """
         with self._lock:
             if key in self._tokens:
                 self._tokens.move_to_end(key)
@@ -51,22 +47,15 @@ class TokenCache:
         return tokens
 
 
+@dataclass
 class Precomputer:
     """Gives a crop its image's `tokens`, and the `maps` of the backbone's frozen part."""
 
-    def __init__(
-        self, tokens: TokenCache | None = None, maps: Callable[[np.ndarray], Arrays] | None = None
-    ) -> None:
-        self.tokens, self.maps = tokens, maps
+    tokens: TokenCache | None = None
+    maps: Callable[[np.ndarray], Arrays] | None = None
 
-    def __call__(self, image: np.ndarray, crop: View) -> Arrays:
-        """The features of `crop`, which was cut from `image`."""
-        return self.features(crop.image, self.tokens(image) if self.tokens else None, crop.frame)
-
-    def features(
-        self, crop: np.ndarray, tokens: np.ndarray | None, frame: np.ndarray | None
-    ) -> Arrays:
-        """The same from a crop's pixels, its image's tokens, and where that image lies in it."""
+    def __call__(self, crop: np.ndarray, tokens: np.ndarray | None, frame: list[float]) -> Arrays:
+        """The features of a crop, from its pixels, its image's tokens and where that image lies."""
         features = self.maps(crop) if self.maps else {}
         if self.tokens and tokens is not None:
             features |= {self.tokens.end_point: tokens, FRAME: np.asarray(frame, "f4")}
@@ -75,4 +64,4 @@ class Precomputer:
     def blank(self, crop: np.ndarray) -> Arrays:
         """Arrays of the shapes and types that a crop like this one gets."""
         tokens = np.zeros(self.tokens.shape, np.int8) if self.tokens else None
-        return self.features(crop, tokens, np.zeros(4))
+        return self(crop, tokens, [0] * 4)

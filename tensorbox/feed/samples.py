@@ -108,11 +108,8 @@ class Samples:
         self._class_weights = 1 / np.sqrt(np.maximum(dataset.objects_per_class(), 1))
 
     def __getitem__(self, number: int) -> Sample:
-        _, whole = self._readable(number)
-        view = self._cropped(whole, number)
-        confidences, boxes, _ = self.grid.encode(view.boxes, view.labels, view.ignore)
-        features = self._precomputer(whole.image, view)
-        return Sample(view.image, confidences, boxes, features)
+        sample, origin = self.bare(number)
+        return sample._replace(features=self.features(number, sample.image, origin))
 
     def blank(self) -> Sample:
         """Zeros of the shapes and types that every sample has."""
@@ -142,8 +139,8 @@ class Samples:
     def features(self, number: int, crop: np.ndarray, origin: Origin) -> Arrays:
         """What `bare(number)` left out. The image is read only if its tokens are unknown."""
         cache, path = self._precomputer.tokens, origin.path
-        tokens = cache.named(path, lambda: self._readable(number)[1].image) if cache else None
-        return self._precomputer.features(crop, tokens, np.array(origin.frame))
+        tokens = cache(path, lambda: self._readable(number)[1].image) if cache else None
+        return self._precomputer(crop, tokens, origin.frame)
 
     def annotation(self, number: int) -> Annotation:
         """The image behind a sample. Each pass takes every image `repeats` times, reshuffled."""

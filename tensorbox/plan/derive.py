@@ -15,6 +15,7 @@ from tensorbox.hypes.sizing import PYRAMID_STEP
 from tensorbox.plan.choices import Choices
 from tensorbox.plan.likeness import confusions
 from tensorbox.plan.survey import Survey
+from tensorbox.runs.teacher import is_model_labelled
 
 _LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
 _FEWEST_PATCHES = 16  # along one side of the semantic grid
@@ -67,7 +68,7 @@ def derive_settings(
         _choose_patches(choices, survey, len(train.annotations))
         _choose_batch(choices, grain, accelerator)
         _choose_class_weights(choices, train)
-        _choose_stitching(choices, survey)
+        _choose_stitching(choices, survey, is_model_labelled(train))
     return choices.hypes, choices.lines
 
 
@@ -200,12 +201,12 @@ def _choose_class_weights(choices: Choices, train: Dataset) -> None:
         choices.choose("solver.class_weights", rare, "AP counts a rare class like a common one")
 
 
-def _choose_stitching(choices: Choices, survey: Survey) -> None:
+def _choose_stitching(choices: Choices, survey: Survey, is_taught: bool) -> None:
     """Let the predicted boxes overlap as far as the labels do, within a class and across them."""
     of_own_class, of_others = survey.largest_overlaps
     tau = choices.hypes.stitch.tau
     usual = max(float(np.quantile(of_own_class, 0.98)), _LEAST_OVERLAP)
-    if usual < tau:
+    if usual < tau and not is_taught:  # a teacher merges or misses the objects that overlap most
         choices.choose("stitch.overlap", round(usual, 2), "labels of a class seldom overlap more")
 
     per_class = np.bincount(survey.labels)

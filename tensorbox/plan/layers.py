@@ -31,9 +31,7 @@ def choose_layers(hypes: Hypes, accelerator: str | None) -> tuple[Hypes, list[st
         choices.choose("freeze_through", last, "frozen layers make each step quicker")
 
     hypes = choices.hypes
-    if not accelerator and (
-        hypes.semantic_model or (hypes.freeze_through and not backbone.is_thin)
-    ):
+    if not accelerator and (hypes.semantic_model or backbone.last_in_8_bits(hypes.freeze_through)):
         choices.choose("solver.frozen_int8", True, "frozen layers run quicker in 8 bits")
     for key in ("slim_top_lname", "slim_attention_lname", "freeze_through"):
         if name := getattr(hypes, key):  # now, since a later stage's network is built much later

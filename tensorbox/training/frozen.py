@@ -28,18 +28,15 @@ def precomputer(
     They are the same for every worker and after a resume, and so are the results.
     """
     tokens = maps = None
-    int8, freeze_through = settings.solver.frozen_int8, settings.freeze_through
+    int8 = settings.solver.frozen_int8
     if (model := network.semantic_model) and (size := model.input_size):
         shape = size[1] // model.top.stride, size[0] // model.top.stride, model.top.channels
         tokens = TokenCache(model.top.name, _on_any_image(model, size, int8), shape, cache_mb)
+    last = network.backbone.architecture.last_in_8_bits(settings.freeze_through)
     # Quantisation-aware training has to see every layer, to learn its range.
-    if (
-        int8
-        and freeze_through
-        and not (settings.solver.quantize or network.backbone.architecture.is_thin)
-    ):
+    if int8 and last and not settings.solver.quantize:
         crops = np.stack([samples.view(n).image for n in range(_CALIBRATION_CROPS)])
-        maps = _frozen_maps(network, freeze_through, crops)
+        maps = _frozen_maps(network, last, crops)
     if tokens or maps:
         return _Portable(tokens, maps, network, (settings, samples, cache_mb))
     return Precomputer()

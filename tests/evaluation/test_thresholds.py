@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit
 
-from tensorbox.evaluation.thresholds import PRIOR_THRESHOLD, counting_thresholds
+from tensorbox.evaluation.thresholds import (
+    PRIOR_THRESHOLD,
+    counting_thresholds,
+    prior_from_training,
+)
 from tensorbox.evaluation.uncertainty import repetition
 
 
@@ -91,6 +95,16 @@ def test_no_test_set_gives_a_threshold_out_of_range(fit, has_objects, scores):
     assert 0.001 <= overall <= 0.999 and set(by_class.values()) == {overall}
     if not has_objects or not scores:
         assert overall == pytest.approx(PRIOR_THRESHOLD, abs=0.001)
+
+
+@pytest.mark.parametrize(("false_score", "low", "high"), [(0.01, 0.13, 0.2), (0.4, 0.399, 0.401)])
+def test_memorised_images_lower_the_prior_but_not_below_their_false_boxes(
+    dataset, false_score, low, high
+):
+    objects = [(30 * n, 0, 30 * n + 20, 20, "a") for n in range(20)]
+    false = [(x1, 50, x2, 70, "a", false_score) for x1, _, x2, _, _ in objects]
+    found = [(*box, 0.9) for box in objects] + false
+    assert low < prior_from_training(dataset({"a.png": objects}), dataset({"a.png": found})) < high
 
 
 def test_boxes_in_ignore_regions_do_not_raise_it(fit):

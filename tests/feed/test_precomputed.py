@@ -1,5 +1,7 @@
 """Tokens that are computed once for an image, and follow each crop of it."""
 
+from functools import partial
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +14,7 @@ from tensorbox.model.geometry import resampled
 from tensorbox.system.runtime import tf
 
 
-def test_the_cache_is_keyed_on_pixels_and_forgets_the_longest_unused():
+def test_the_cache_forgets_the_longest_unused():
     seen, shape = [], (512, 512, 2)  # half a megabyte
 
     def model(image):
@@ -20,7 +22,7 @@ def test_the_cache_is_keyed_on_pixels_and_forgets_the_longest_unused():
         return np.full(shape, image.max() * 10, np.int8)
 
     cache = TokenCache("tokens", model, shape, limit_mb=1)
-    found = [cache(np.full((4, 4, 3), n, np.uint8))[0, 0, 0] for n in (1, 2, 1, 4, 1, 2)]
+    found = [cache(n, partial(np.full, (4, 4, 3), n))[0, 0, 0] for n in (1, 2, 1, 4, 1, 2)]
     assert seen == [1, 2, 4, 2]
     assert found == [10, 20, 10, 40, 10, 20]
 

@@ -159,3 +159,5 @@ def test_predictions_may_overlap_as_far_as_the_labels_do(shift, expected):
     image = Annotation(Path("none.jpg"), boxes, np.zeros(2, int), np.zeros(2, bool), size=(99, 99))
     hypes, _ = derive_settings(load_hypes("lstm"), Dataset((image,), ("a",), Path("none.json")))
     assert hypes.stitch.overlap == expected
+    taught = Dataset((image,), ("a",), Path("model-labelled.json"))
+    assert derive_settings(load_hypes("lstm"), taught)[0].stitch.overlap == 1

@@ -71,13 +71,11 @@ class CheckpointEngine(Pipeline):
         return content
 
     def _frozen_variables(self, freeze_through: str | None) -> list[tf.Variable]:
-        """Those that gain by 8 bits. A thin backbone is no quicker, and loses accuracy."""
+        """Those that gain by 8 bits."""
         backbone, semantic = self.network.backbone, self.network.semantic_model
         matrices = [x for x in semantic.variables if x.shape.rank == 2] if semantic else []
-        if not freeze_through or backbone.architecture.is_thin:
-            return matrices
-        last = backbone.architecture.end_point(freeze_through, "freeze_through").name
-        return matrices + backbone.variables_through(last)
+        last = backbone.architecture.last_in_8_bits(freeze_through)
+        return matrices + (backbone.variables_through(last) if last else [])
 
 
 def _relative_error(

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from tensorbox.inference.ready_made.network import FUSED, Network, Published, quantised
+from tensorbox.inference.ready_made.network import FUSED, Network, Published
 from tensorbox.media.images import Size
+from tensorbox.model.onnx.int8 import whole_numbers
 from tensorbox.model.onnx.session import Session
 
 PUBLISHED = Published("facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b")
@@ -176,7 +177,7 @@ class ResNet:
         if not net.eight_bits:
             y = net.add("Conv", x.name, weights, biases, **window)
             return self._noted(net.add("Relu", y) if relu else y)
-        whole, scales = quantised(weights)
+        whole, scales = whole_numbers(weights)
         filters = whole, scales, np.zeros_like(scales, np.int8)
         biases = np.rint(biases / (scales * x.scale)).clip(-(2**30), 2**30).astype(np.int32)
         units = self._next_units(relu)

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors import SafetensorError, safe_open
 
 from tensorbox.errors import DownloadError, TensorBoxError
+from tensorbox.model.onnx.int8 import whole_numbers
 from tensorbox.model.onnx.session import Session
 from tensorbox.system.downloads import hub_file
 from tensorbox.system.folders import expanded
@@ -45,16 +46,6 @@ def damaged_error(file: Path, cause: object) -> TensorBoxError:
     return TensorBoxError(
         f"{file} is damaged, or is of another model ({cause}). Delete it and download it again."
     )
-
-
-def quantised(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers like `weights` [outputs, ...], and the value of a unit for each output.
-
-    They use 7 bits, because x86 CPUs without VNNI add two products in 16 bits, and would overflow.
-    """
-    rows = weights.reshape(len(weights), -1)
-    scales = np.maximum(np.abs(rows).max(axis=1) / 63, 1e-8)
-    return np.rint(rows / scales[:, None]).astype(np.int8).reshape(weights.shape), scales
 
 
 class Network:
@@ -105,7 +96,7 @@ class Network:
         weights = weights.reshape(len(weights), -1)  # a 1x1 convolution is linear too
         if not self.eight_bits:
             return self.add("Add", self.add("MatMul", x, weights.T), biases)
-        whole, scales = quantised(weights)
+        whole, scales = whole_numbers(weights)
         return self.add("DynamicQuantizeMatMul", x, whole.T, scales, "", biases, domain=FUSED)
 
     def norm(self, x: str, name: str) -> str:

@@ -63,6 +63,12 @@ class Architecture:
             )
         return stage
 
+    def last_in_8_bits(self, freeze_through: str | None) -> str | None:
+        """The last end point that gains by 8 bits. A thin one is no quicker, and loses accuracy."""
+        if not freeze_through or self.is_thin:
+            return None
+        return self.end_point(freeze_through, "freeze_through").name
+
     def last_at(self, stride: int) -> Stage:
         """The deepest stage whose stride is at most `stride`."""
         return [stage for stage in self.end_points().values() if stage.stride <= stride][-1]

@@ -78,6 +78,16 @@ def quantised(
     return model
 
 
+def whole_numbers(
+    weights: np.ndarray, least_unit: np.ndarray | float = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Signed bytes like `weights` [outputs, ...], and the value of a unit for each output."""
+    rows = weights.reshape(len(weights), -1)
+    units = np.maximum(np.abs(rows).max(axis=1) / _LARGEST_WEIGHT, least_unit)
+    units = units.clip(1e-8).astype(np.float32)
+    return np.rint(rows / units[:, None]).astype(np.int8).reshape(weights.shape), units
+
+
 class _Graph:
     """A graph's nodes and constants, while they are being changed."""
 
@@ -201,10 +211,9 @@ def _filters_and_biases(graph: _Graph, conv: NodeProto, input_scale: np.ndarray)
     """A convolution's constants as whole numbers, with a scale for each output channel."""
     filters = graph.array(conv.input[1])
     biases = graph.array(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(filters))
-    scales = np.abs(filters).max(axis=(1, 2, 3)) / _LARGEST_WEIGHT
-    scales = np.maximum(scales, np.abs(biases) / input_scale / 2**30).clip(1e-8).astype(np.float32)
+    filters, scales = whole_numbers(filters, np.abs(biases) / input_scale / 2**30)
     parts = [
-        (np.rint(filters / scales[:, None, None, None]).astype(np.int8), scales),
+        (filters, scales),
         (np.rint(biases / (scales * input_scale)).astype(np.int32), scales * input_scale),
     ]
     return [
@@ -215,11 +224,10 @@ def _filters_and_biases(graph: _Graph, conv: NodeProto, input_scale: np.ndarray)
 
 def _add_product(graph: _Graph, product: NodeProto) -> None:
     taken, matrix, *bias = product.input
-    weights = graph.array(matrix)
-    scales = (np.abs(weights).max(axis=0) / _LARGEST_WEIGHT).clip(1e-8)
+    weights, scales = whole_numbers(graph.array(matrix).T)
     whole, scale, zero = (graph.name() for _ in range(3))
     graph.nodes.append(helper.make_node("DynamicQuantizeLinear", [taken], [whole, scale, zero]))
-    sums = graph.add("MatMulInteger", whole, np.rint(weights / scales).astype(np.int8), zero)
+    sums = graph.add("MatMulInteger", whole, weights.T, zero)
     sums = graph.add("Cast", sums, to=onnx.TensorProto.FLOAT)
     result = graph.add("Mul", sums, graph.add("Mul", scale, scales))
     graph.add("Add" if bias else "Identity", result, *bias, output=product.output[0])

@@ -21,6 +21,7 @@ from tensorbox.evaluation.thresholds import (
 from tensorbox.evaluation.uncertainty import Bootstrap, cautions, repetition
 from tensorbox.hypes.settings import ValidationSettings
 from tensorbox.runs.state import FinalScore, Validations
+from tensorbox.runs.teacher import is_model_labelled
 
 Predict = Callable[[Annotation], Annotation]
 GiveUp = Callable[[], bool]  # asked before each image
@@ -32,6 +33,8 @@ _FEWEST_IMAGES = 4
 _TRAINING_IMAGES = 12  # that help to fit the thresholds, where the test set is under a subset
 _VALIDATIONS_SHARE, _FINAL_SHARE = 0.05, 0.2  # the most that they take of a time limit
 _CLEAR_LEAD = 0.2  # in AP on one image; on n, it is that over the root of n
+# A teacher misses half-hidden objects, and its test frames show the very ones that were learned.
+_TAUGHT = 0.8  # so the right threshold is this share of the one that agrees with it
 # Prediction's engine against training's graph: its time to start, and its time for an image.
 _ENGINE_START, _ENGINE_PACE = 4, 0.6
 
@@ -112,7 +115,7 @@ class Selector:
                 whole = count(len(self._images), "test image")
                 say(f"Validation uses a fixed {size:,} of the {whole}, so its AP is a rough guide.")
         truth, found = self._datasets(self._latest)
-        record.threshold, record.thresholds = counting_thresholds(truth, found, self._prior)
+        record.threshold, record.thresholds = self._thresholds(truth, found)
         scores = score(truth, found)
         earlier = [point for point in record.curve if point[0] < step]
         highest = max((ap for _, ap in earlier), default=0)
@@ -141,7 +144,7 @@ class Selector:
         if not any(predictions.values()):
             return None
         truth, found = self._datasets(predictions)
-        threshold, thresholds = counting_thresholds(truth, found, self._prior)
+        threshold, thresholds = self._thresholds(truth, found)
         bootstrap = Bootstrap.of(truth)
         scores = score(truth, found, 0.5, threshold, bootstrap, thresholds)
         record.final = FinalScore(
@@ -159,6 +162,11 @@ class Selector:
             cautions=cautions(truth, bootstrap) if len(predictions) == wanted else [],
         )
         return record.final
+
+    def _thresholds(self, truth: Dataset, found: Dataset) -> tuple[float, dict[str, float]]:
+        overall, by_class = counting_thresholds(truth, found, self._prior)
+        share = _TAUGHT if is_model_labelled(self._train) and is_model_labelled(truth) else 1
+        return share * overall, {name: share * each for name, each in by_class.items()}
 
     @cached_property
     def _subset_size(self) -> int:

@@ -1,5 +1,6 @@
 """Running the network on test images: a batch from the test queue, or one whole image."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -50,8 +51,7 @@ class Validator:
             known[tokens.end_point] = tf.TensorSpec([None, *tokens.shape], tf.int8)
             known[FRAME] = tf.TensorSpec([None, 4])
         self._forward = tf.function(self._outputs, [images, known], autograph=False)
-        how = Preprocessing.of(settings.sizing)
-        self._pipeline = Pipeline(self._candidates, how, settings.stitch)
+        self._how = Preprocessing.of(settings.sizing)
         self._measure = tf.function(self._figures, autograph=False)
 
     def summarise(self, batch: Batch, threshold: float) -> BatchSummary:
@@ -78,7 +78,8 @@ class Validator:
     def predict(self, annotation: Annotation) -> Annotation:
         """The boxes that prediction would give for a test image, in that image's pixels."""
         image, size = self._cache[annotation].image, read_size(annotation.path, annotation.size)
-        (boxes, scores, labels), _ = self._pipeline.on_resized(image, size)
+        pipeline = Pipeline(partial(self._candidates, annotation), self._how, self.settings.stitch)
+        (boxes, scores, labels), _ = pipeline.on_resized(image, size)
         return Annotation(annotation.path, boxes, labels, np.zeros(len(boxes), bool), scores)
 
     def _outputs(
@@ -87,8 +88,11 @@ class Validator:
         outputs = self._network(images, known=known)
         return outputs, self._network.placed(outputs)
 
-    def _candidates(self, images: np.ndarray) -> Candidates:
-        kept = {self._tokens.end_point: self._tokens(images[0])[None]} if self._tokens else {}
+    def _candidates(self, annotation: Annotation, images: np.ndarray) -> Candidates:
+        kept = {}
+        if self._tokens:
+            tokens = self._tokens(str(annotation.path), lambda: images[0])
+            kept[self._tokens.end_point] = tokens[None]
 
         def look(level: tf.Tensor) -> Candidates:
             known = kept and kept | {FRAME: whole_frame(level)}

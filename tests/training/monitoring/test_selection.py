@@ -152,6 +152,14 @@ def test_training_images_make_up_for_a_small_test_set(monkeypatch, images, is_he
     assert threshold > 0.45 if is_helped else threshold == pytest.approx(0.24, abs=0.02)
 
 
+def test_a_students_threshold_lies_below_the_one_that_agrees_with_its_teacher(monkeypatch):
+    test = labelled([[0]] * 40)
+    taught = replace(test, source=Path("run/teacher/model-labelled.json"))
+    true, student = (Run(monkeypatch, 40, STEPS, test=each).go({400: 1}) for each in (test, taught))
+    assert student.threshold == pytest.approx(0.8 * true.threshold)
+    assert student.thresholds["a"] == pytest.approx(0.8 * true.thresholds["a"])
+
+
 def test_the_last_line_gives_the_bias_and_the_error_of_the_counts(monkeypatch):
     run = Run(monkeypatch, 40, STEPS)
     run.go({400: 1})
