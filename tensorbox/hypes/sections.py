@@ -85,7 +85,7 @@ class Jitter(Section):
     scale: Annotated[Pair, Derived, _JITTERED] = [0.6, 1.6]
     """Smallest and largest zoom. Crops that zoom far out hold more objects, so too many of them
     teach boxes that are too small."""
-    own_scale: Annotated[Share, _JITTERED] = 0.6
+    own_scale: Annotated[Share, Derived, _JITTERED] = 0.6
     """Share of crops that get only a quarter of their zoom, and so teach exact boxes."""
     min_box_px: Annotated[NonNegativeFloat, _JITTERED] = 0
     """An image is not shrunk so far that a box gets narrower than this."""

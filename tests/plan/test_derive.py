@@ -88,7 +88,9 @@ def test_crowding_lengthens_the_lstm():
     ids=["varied", "of one size", "small", "crowded"],
 )
 def test_only_objects_at_many_distances_with_room_around_them_get_coarse_cells(kinds, cell):
-    assert derive_settings(load_hypes("lstm_rezoom"), scenes(*kinds))[0].region_size == cell
+    hypes, _ = derive_settings(load_hypes("lstm_rezoom"), scenes(*kinds))
+    assert hypes.region_size == cell
+    assert hypes.jitter.scale == ([0.55, 1.25] if cell == 16 else [0.6, 1.6])
 
 
 def test_a_set_whose_patches_cannot_all_be_kept_repeats_its_images():
