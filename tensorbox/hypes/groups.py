@@ -106,7 +106,8 @@ class NetworkSettings(Cells):
     """Tuned: a frozen encoder that sees each whole image, and tells the neck what kind of thing is
     where. With `slim_ckpt=random` the default is `null`, so that nothing is downloaded."""
     semantic_patches: Annotated[int, Field(ge=2, le=45), TUNED] = 23
-    """Tuned: the most patches that a derived `semantic_grid` gives each side of a square image."""
+    """Tuned: the most patches that a derived `semantic_grid` gives each side of a square image.
+    With fine cells it gives three quarters as many."""
     semantic_grid: Annotated[TokenGrid, Derived, TUNED] = [23, 23]
     """Columns and rows of the patches into which the semantic model cuts an image."""
     semantic_ckpt: Annotated[str | None, TUNED] = None

@@ -13,7 +13,7 @@ from tensorbox.feed.grids import LEVEL_CELLS, Grid
 from tensorbox.hypes import Hypes, updated
 from tensorbox.hypes.sizing import PYRAMID_STEP
 from tensorbox.plan.choices import Choices
-from tensorbox.plan.likeness import confusions
+from tensorbox.plan.likeness import likenesses, names_a_side
 from tensorbox.plan.survey import Survey
 from tensorbox.runs.teacher import is_model_labelled
 
@@ -38,9 +38,10 @@ class Grain(NamedTuple):
     level_room: float = 1.5  # how far the larger boxes may outgrow a grid before one is added
     roomy_crop_px: int = _ROOMY_CROP_PX
     step_pixels: int = 100_000  # in a batch on a CPU
+    patch_share: float = 0.75  # of `semantic_patches`. Fine cells leave the patches less to do
 
 
-_FINE, _COARSE = Grain(), Grain(0.82, 16, 1.5, 1, 256, 190_000)
+_FINE, _COARSE = Grain(), Grain(0.82, 16, 1.5, 1, 256, 190_000, 1)
 
 
 def derive_settings(
@@ -70,7 +71,7 @@ def derive_settings(
         _choose_grids(choices, survey, grain)
         _choose_crop(choices, survey, grain)
         _choose_crowding(choices, survey, grain)
-        _choose_patches(choices, survey, len(train.annotations))
+        _choose_patches(choices, survey, grain, len(train.annotations))
         _choose_batch(choices, grain, accelerator)
         _choose_class_weights(choices, train)
         _choose_stitching(choices, survey, is_model_labelled(train))
@@ -118,15 +119,17 @@ def _keep_classes_apart(choices: Choices, survey: Survey, names: tuple[str, ...]
     """Mirror and zoom only as far as that cannot turn an object of one class into another's."""
     if choices.are_given("jitter.mirror", "jitter.scale", "pyramid_levels"):
         return
-    confused = confusions(survey)
-    if alike := [pair for pair, share in confused.items() if share >= _ALIKE]:
-        reason = "'{}' and '{}' look alike, and may differ by side"
-        choices.choose("jitter.mirror", False, reason.format(*(names[n] for n in alike[0])))
+    alike = {pair: each for pair, each in likenesses(survey).items() if each.confused >= _ALIKE}
+    for name in filter(names_a_side, names):
+        choices.choose("jitter.mirror", False, f"'{name}' names a side")
+    for a, b in (pair for pair in alike if alike[pair].is_sided):
+        reason = f"'{names[a]}' and '{names[b]}' look alike, and differ by side"
+        choices.choose("jitter.mirror", False, reason)
 
     sides = np.sqrt(geometry.areas(survey.network_boxes(choices.hypes)))
     of_class = [sides[survey.labels == label] for label in range(len(names))]
     spans = {n: np.quantile(own, [0.1, 0.9]) for n, own in enumerate(of_class) if len(own) >= 5}
-    twins = [pair for pair in alike if confused[pair] >= _TWINS and set(pair) <= spans.keys()]
+    twins = [pair for pair in alike if alike[pair].confused >= _TWINS and set(pair) <= spans.keys()]
     gaps = [(spans[b][0] / spans[a][1], a, b) for pair in twins for a, b in (pair, pair[::-1])]
     if apart := [each for each in gaps if each[0] > 1]:
         gap, small, large = min(apart)
@@ -172,11 +175,13 @@ def _choose_crop(choices: Choices, survey: Survey, grain: Grain) -> None:
         choices.choose(key, max(32, 32 * round(wanted / 32)), reason)
 
 
-def _choose_patches(choices: Choices, survey: Survey, images: int) -> None:
+def _choose_patches(choices: Choices, survey: Survey, grain: Grain, images: int) -> None:
     hypes = choices.hypes
     if not hypes.semantic_model:
         return
-    side = min(max(1.4 / survey.small_share, _FEWEST_PATCHES), hypes.semantic_patches)
+    side = min(
+        max(1.4 / survey.small_share, _FEWEST_PATCHES), grain.patch_share * hypes.semantic_patches
+    )
     stretch = np.exp(np.log(np.divide(*survey.image_sizes.T)).mean() / 2).clip(0.5, 2)
     grid = np.clip([round(side * stretch), round(side / stretch)], 2, 64).tolist()
     choices.choose("semantic_grid", grid, "about one patch for each of the smaller boxes")

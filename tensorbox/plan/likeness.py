@@ -1,7 +1,9 @@
 """Which classes look alike, so that only their side or their size may tell them apart."""
 
+import re
 from contextlib import suppress
 from itertools import combinations
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,33 +17,62 @@ _EXAMPLES = 30  # of each class
 _MOST_IMAGES, _MOST_PIXELS = 60, 200_000_000
 _SIDE = 12  # of a thumbnail
 _MARGIN = 0.02  # a smaller lead in similarity may come from resolution or noise alone
+_MOSTLY, _NEARLY_ALWAYS = 0.7, 0.85  # where chance gives a half
+_MOST_PLACES, _FEWEST_PAIRS = 500, 6
+_SIDES = {"left", "right", "l", "r", "east", "west", "eastbound", "westbound", "clockwise", "cw"}
 
 
-def confusions(survey: Survey) -> dict[tuple[int, int], float]:
-    """For each pair of classes, the share of their objects that look like the other class's.
+class Likeness(NamedTuple):
+    """Of two classes."""
+
+    confused: float  # the share of their objects that look like the other's. Twins get 0.5 or more
+    is_sided: bool  # they face opposite ways, or keep to opposite sides
+
+
+def likenesses(survey: Survey) -> dict[tuple[int, int], Likeness]:
+    """How alike each pair of classes is.
 
     Each object is shrunk to a thumbnail, and taken for the class of the most similar other one,
-    mirrored or not. Twins get 0.5 or more. A network tells more classes apart than this does.
+    mirrored or not. A network tells more classes apart than this does.
     """
     if len(np.unique(survey.labels)) < 2:
         return {}
     thumbnails, labels = _thumbnails(survey)
-    plain, mirrored = _unit_rows(thumbnails), _unit_rows(thumbnails[:, :, ::-1])
-    similarity = np.maximum(plain @ plain.T, plain @ mirrored.T)
+    rows = _unit_rows(thumbnails)
+    plain, mirrored = rows @ rows.T, rows @ _unit_rows(thumbnails[:, :, ::-1]).T
+    similarity = np.maximum(plain, mirrored)
     np.fill_diagonal(similarity, -1)
 
     comparable = np.flatnonzero(np.bincount(labels) > 1).tolist()
     examples = {label: np.flatnonzero(labels == label) for label in comparable}
 
-    def mistaken(own: np.ndarray, other: np.ndarray) -> float:
+    def shares(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """Of `own` that are taken for the other class, and that are more like it in a mirror."""
         equal = min(len(own), len(other))  # or the commoner class would win by its numbers
         right, wrong = (similarity[own][:, each[:equal]].max(axis=1) for each in (own, other))
-        return float((wrong >= right - _MARGIN).mean())
+        as_is, turned = (each[own][:, other].max(axis=1) for each in (plain, mirrored))
+        return np.mean([wrong >= right - _MARGIN, turned > as_is], axis=1)
 
-    return {
-        (a, b): (mistaken(examples[a], examples[b]) + mistaken(examples[b], examples[a])) / 2
-        for a, b in combinations(examples, 2)
-    }
+    found = {}
+    for a, b in combinations(examples, 2):
+        confused, turned = (shares(examples[a], examples[b]) + shares(examples[b], examples[a])) / 2
+        found[a, b] = Likeness(confused, turned >= _MOSTLY or _keep_their_sides(survey, a, b))
+    return found
+
+
+def names_a_side(name: str) -> bool:
+    """As in `left hand`, `turnRight` or `eye_L`, where thumbnails may show no difference."""
+    return not _SIDES.isdisjoint(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)))
+
+
+def _keep_their_sides(survey: Survey, a: int, b: int) -> bool:
+    """Whether one class is mostly left of the other, in the whole set or within each image."""
+    first, second = (np.flatnonzero(survey.labels == label)[:_MOST_PLACES] for label in (a, b))
+    across = geometry.centres(survey.boxes)[:, 0] / survey.image_sizes[survey.image_of, 0]
+    is_left = across[first, None] < across[second]
+    together = is_left[survey.image_of[first, None] == survey.image_of[second]]
+    shares = [each.mean() for each in (is_left, together) if each.size >= _FEWEST_PAIRS]
+    return any(max(share, 1 - share) >= _NEARLY_ALWAYS for share in shares)
 
 
 def _thumbnails(survey: Survey) -> tuple[np.ndarray, np.ndarray]:
