@@ -254,9 +254,10 @@ class Job:
         totals, where = self._totals, self._done_so_far() or "0 images"
         by_class = ", ".join(f"{name}: {number:,}" for name, number in totals.most_common(10))
         lowest, highest = (f"{end(self._least.values()):.3g}" for end in (min, max))
-        least = lowest if lowest == highest else f"{lowest} to {highest}, by class,"
+        by_name = f"at least its class's threshold, {lowest} to {highest},"
+        least = f"{lowest} or more" if lowest == highest else by_name
         say(
-            f"Found {count(totals.total(), 'box')} with a score of {least} or more in "
+            f"Found {count(totals.total(), 'box')} with a score of {least} in "
             + (f"{where} ({by_class})." if len(totals) > 1 else f"{where}.")
         )
         say(f"Wrote {', '.join(written)} in {self.out}")

@@ -180,18 +180,24 @@ def _resume_advised(run: Path, loop: Loop) -> Iterator[None]:
 
 def _say_result(loop: Loop, recorder: Recorder, splits: Splits) -> None:
     run, end, image = _shown(recorder.folder), loop.position, splits.test.annotations[0]
+    waited = f" The steps waited {loop.pace.waiting_share:.1%} of their time for data."
     say(
-        f"\nTraining {end.ended} at step {end.step}, after {loop.clock.seconds:.0f} s. "
-        f"The steps waited {loop.pace.waiting_share:.1%} of their time for data."
+        f"\nTraining {end.ended} at step {end.step}, after {loop.clock.seconds:.0f} s."
+        + ("" if is_terminal() else waited)
     )
-    if end.step < (needed := loop.solver.least_steps):
-        whole = command_line("tensorbox", "train", "--resume", run, "--max_iter", needed)
-        say(f"That is short of the {needed:,} steps that this network needs. For the rest: {whole}")
-    minutes, steps = loop.solver.max_minutes, max(2 * end.step, needed, 1000)
-    longer = ["--max_minutes", f"{2 * minutes:g}"] if minutes else ["--max_iter", str(steps)]
+    minutes, needed = loop.solver.max_minutes, loop.solver.least_steps
+    if end.step < needed:
+        longer = ["--max_iter", str(needed)]
+    elif minutes:
+        longer = ["--max_minutes", f"{2 * minutes:g}"]
+    else:
+        longer = ["--max_iter", str(max(2 * end.step, 1000))]
     extend = command_line("tensorbox", "train", "--resume", run, *longer)
-    for line in closing_lines(recorder.validations, splits, end.samples - end.first_sample, extend):
-        say(line)
+    lines = [*closing_lines(recorder.validations, splits, end.samples - end.first_sample, extend)]
+    if end.step < needed:
+        cure = "" if any(extend in line for line in lines) else f" For the rest: {extend}"
+        say(f"That is short of the {needed:,} steps that this network needs.{cure}")
+    say("\n".join(lines))
     evaluate = command_line("tensorbox", "evaluate", "--weights", run, "--out", run / "scores")
     example = _shown(image.cut_from or image.path)
     predict = command_line(
