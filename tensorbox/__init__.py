@@ -23,7 +23,7 @@ __all__ = [
     "track",
     "train",
 ]
-__version__ = "3.0.0.dev0"
+__version__ = "3.0.0"
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report to its makers
 

@@ -22,7 +22,8 @@ PRIOR_THRESHOLD = 0.24  # where trained models count right; see docs/benchmarks.
 _MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.15, 3
 _SCENE_SHARE = 0.1  # of an image's objects, by which its light and its kind of scene move its count
 _GUESS_IMAGES = 3  # the guess at the noise of a count weighs as much as the errors of so many
-_UNSEEN = 0.65  # the right threshold for new images, over that for memorised ones
+# The right threshold for new images over that for training images, by the number of those.
+_TRAINED_ON, _UNSEEN = (10, 200), (0.6, 0.85)
 _MOST_SURPLUS = 1.3  # boxes for each object, on training images
 _SCORES = 0.001, 0.999  # the range of thresholds
 
@@ -51,15 +52,16 @@ def counting_thresholds(
     return overall, by_class
 
 
-def prior_from_training(truth: Dataset, predictions: Dataset) -> float:
-    """A prior for this very model, from images that it was trained on.
+def prior_from_training(truth: Dataset, predictions: Dataset, trained_on: int) -> float:
+    """A prior for this very model, from some of the images that it was `trained_on`.
 
-    It scores their objects higher than new ones, so the prior lies lower than their own threshold.
-    Its false boxes are no memory, though, and the prior stays above most of them.
+    It scores their objects higher than new ones, and the more so the fewer they are, so the prior
+    lies below their own threshold. Its false boxes are no memory, and the prior stays above most.
     """
     scores = np.sort(AlignedBoxes.of(truth, predictions).predictions.scores)[::-1]
     surplus = scores[math.ceil(_MOST_SURPLUS * truth.objects_per_class().sum()) :]
-    lowered = _UNSEEN * counting_thresholds(truth, predictions)[0]
+    share = np.interp(math.log(trained_on), np.log(_TRAINED_ON), _UNSEEN)
+    lowered = share * counting_thresholds(truth, predictions)[0]
     return float(np.clip(surplus.max(initial=lowered), *_SCORES))
 
 

@@ -131,8 +131,10 @@ class Assistant:
         find = classes.id_of if classes.names and flag == "--weights" else self._store.add_class
         if known := {name: id for name in names if (id := find(name)) is not None}:
             return known
+        if not names:
+            raise TensorBoxError(f"{flag} has no boxes to suggest. Leave it out.")
         raise TensorBoxError(
-            f"{flag} finds {', '.join(names[:8]) or 'nothing'}, but the classes here are "
+            f"{flag} finds {', '.join(names[:8])}, but the classes here are "
             f"{', '.join(classes.names.values())}. Name one of its classes in --classes."
         )
 

@@ -97,14 +97,17 @@ def test_no_test_set_gives_a_threshold_out_of_range(fit, has_objects, scores):
         assert overall == pytest.approx(PRIOR_THRESHOLD, abs=0.001)
 
 
-@pytest.mark.parametrize(("false_score", "low", "high"), [(0.01, 0.13, 0.2), (0.4, 0.399, 0.401)])
+@pytest.mark.parametrize(
+    ("trained_on", "false_score", "share"), [(5, 0.01, 0.6), (5000, 0.01, 0.85), (5, 0.4, None)]
+)
 def test_memorised_images_lower_the_prior_but_not_below_their_false_boxes(
-    dataset, false_score, low, high
+    dataset, trained_on, false_score, share
 ):
     objects = [(30 * n, 0, 30 * n + 20, 20, "a") for n in range(20)]
     false = [(x1, 50, x2, 70, "a", false_score) for x1, _, x2, _, _ in objects]
-    found = [(*box, 0.9) for box in objects] + false
-    assert low < prior_from_training(dataset({"a.png": objects}), dataset({"a.png": found})) < high
+    pair = dataset({"a.png": objects}), dataset({"a.png": [(*b, 0.9) for b in objects] + false})
+    expected = share * counting_thresholds(*pair)[0] if share else false_score
+    assert prior_from_training(*pair, trained_on) == pytest.approx(expected)
 
 
 def test_boxes_in_ignore_regions_do_not_raise_it(fit):

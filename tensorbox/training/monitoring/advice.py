@@ -37,7 +37,8 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
         yield from (f"Caution: {sentence}" for sentence in final.cautions)
 
     if final:
-        yield _thresholds_line(final)
+        is_taught = is_model_labelled(splits.train) and is_model_labelled(splits.test)
+        yield _thresholds_line(final, is_taught)
         images, scores = final.images, _final_scores(final)
     else:
         images = record.validation_images
@@ -59,9 +60,11 @@ def _final_scores(final: FinalScore) -> str:
     )
 
 
-def _thresholds_line(final: FinalScore) -> str:
+def _thresholds_line(final: FinalScore, is_taught: bool) -> str:
     low, high = (f"{end(final.thresholds.values()):.2f}" for end in (min, max))
     scores = f"Threshold: {low}" if low == high else f"Thresholds: {low} to {high} by class"
+    if is_taught:
+        return f"{scores}, set to count more than the teacher, which misses half-hidden objects."
     return f"{scores}, fitted to these test images. Expect more count bias on others."
 
 

@@ -36,7 +36,7 @@ _CLEAR_LEAD = 0.2  # in AP on one image; on n, it is that over the root of n
 # A teacher misses half-hidden objects, and its test frames show the very ones that were learned.
 _TAUGHT = 0.8  # so the right threshold is this share of the one that agrees with it
 # Prediction's engine against training's graph: its time to start, and its time for an image.
-_ENGINE_START, _ENGINE_PACE = 4, 0.6
+_ENGINE_START, _ENGINE_PACE = 8, 0.8
 
 
 class Selector:
@@ -107,7 +107,9 @@ class Selector:
         if len(self._latest) < size or len(trained) < len(helpers):
             return None
         if any(trained.values()):
-            self._prior = prior_from_training(*self._datasets(trained))
+            self._prior = prior_from_training(
+                *self._datasets(trained), len(self._train.annotations)
+            )
         if size != record.validation_images:  # earlier scores cannot be compared with these
             self.start_afresh()
             record.validation_images = size
@@ -130,17 +132,16 @@ class Selector:
     ) -> FinalScore | None:
         """Score the best checkpoint on the whole test set, and fit its thresholds to that.
 
-        It follows the validation of `step`. When time is up, the images done count, unless they
-        are fewer than that validation's.
+        It follows the validation of `step`, whose images come last, as they have boxes already if
+        that step is the best. When time is up, the images done count, unless they are too few.
         """
         record, subset = self.record, self.record.validation_images
         predictions = self._latest if record.best_step == step else {}
         wanted = max(min(len(self._images), FINAL_IMAGES), subset)
-        if len(predictions) < wanted and seconds_left() > self._engine_seconds(subset):
-            more = self._predictions(
-                load_best(), self._images[:wanted], lambda: seconds_left() <= 0
-            )
-            predictions = more if len(more) >= subset else predictions
+        if len(predictions) < wanted and seconds_left() > self._engine_seconds(0):
+            images = sorted(self._images[:wanted], key=predictions.__contains__)
+            more = predictions | self._predictions(load_best(), images, lambda: seconds_left() <= 0)
+            predictions = more if len(more) >= subset else {}
         if not any(predictions.values()):
             return None
         truth, found = self._datasets(predictions)

@@ -85,11 +85,11 @@ def test_a_time_limit_shrinks_the_subset_and_reserves_the_final_score(
     reserved = run.selector.closing_seconds - subset * pace
     run.go(RISING)
     assert run.record.validation_images == pytest.approx(subset, abs=1)
-    assert reserved == pytest.approx(min(80 * pace, 12 * minutes), abs=1.1 * pace)
+    assert reserved == pytest.approx(min(110 * pace, 12 * minutes), abs=1.1 * pace)
 
 
-@pytest.mark.parametrize(("seconds", "images"), [(3.95, 40), (1, 24)])
-def test_when_time_is_up_the_images_done_are_scored(monkeypatch, seconds, images):
+@pytest.mark.parametrize(("seconds", "images"), [(3.95, 64), (0, 24)])
+def test_when_time_is_up_the_images_done_join_those_of_the_validation(monkeypatch, seconds, images):
     run = Run(monkeypatch, 200, STEPS)
     assert run.go(RISING, lambda: seconds - (run.seconds - run.before_final)).images == images
 
