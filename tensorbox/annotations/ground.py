@@ -38,12 +38,18 @@ def with_labelled_ground(dataset: Dataset, builder: Builder) -> Dataset:
                 found = layer.laid_on(raster) if len(image.boxes) else layer.in_pixels(raster)
                 plots = [] if found is None else list(found)
         # A model has seen the whole raster, and labels that were converted have their regions.
-        is_settled = image.scores is not None or (not image.is_ground and ANY_CLASS in image.labels)
+        is_settled = _is_predicted(image) or (not image.is_ground and ANY_CLASS in image.labels)
         image = replace(image, size=raster.size, is_ground=True)
         if plots is not None or (not is_settled and not image.ignore.all()):
             image = _covered(image, raster.size, plots, builder)
         images.append(image)
     return replace(dataset, annotations=tuple(images))
+
+
+def _is_predicted(image: Annotation) -> bool:
+    """Whether its scores are a model's, and not marks that someone gave, as for a tree's health."""
+    scores = np.zeros(0) if image.scores is None else image.scores
+    return bool((scores % 1).any() and (scores <= 1).all())
 
 
 def _covered(image: Annotation, size: Size, plots: Sequence[Any] | None, log: Log) -> Annotation:

@@ -59,6 +59,11 @@ class ViewCache:
         """Keep to an equal share of the memory limit."""
         self._room //= sharers
 
+    def close(self) -> None:
+        """Give up the images, and keep no more."""
+        with self._lock:
+            self._views, self._room = {}, 0
+
     def __getitem__(self, annotation: Annotation) -> View:
         view = self._views.get(annotation)
         if view is None:

@@ -121,6 +121,13 @@ def test_only_ground_among_the_labels_or_in_a_plot_is_background(field, geojson)
     assert areas(plotted.boxes[plotted.ignore]).sum() == 1000 * 800 - 300**2 - 100**2
 
 
+@pytest.mark.parametrize(("score", "unknown"), [(0.8, 0), (1, 1), (3.5, 1)])
+def test_only_a_models_scores_vouch_for_the_whole_raster(field, geojson, score, unknown):
+    field([], size=(1000, 800))
+    (image,) = read_dataset(geojson(DOTS, score=score), point_size=10).annotations
+    assert ignored_share(image, [200, 0, 1000, 800]) == unknown
+
+
 def test_a_region_drawn_in_qupath_is_a_plot_and_no_object(field, geojson):
     field([], grid=None)
     kinds = ["annotation"] + ["detection"] * len(DOTS)

@@ -123,6 +123,7 @@ class Recorder:
         is_last = best.step == position.step
 
         def load_best() -> Predict:
+            self.validator.cache.close()  # to make room for a second copy of the network
             if is_last:  # if the run is killed from here on, a resume comes back to this score
                 owed = position.model_copy(update={"validation_owed": True})
                 self.save(owed, stability)

@@ -42,7 +42,7 @@ class Validator:
         cache: ViewCache,
         tokens: TokenCache | None = None,
     ) -> None:
-        self._network, self.settings, self._cache, self._tokens = network, settings, cache, tokens
+        self._network, self.settings, self.cache, self._tokens = network, settings, cache, tokens
 
         # Each is traced once, for any image size: tracing counts against the time budget.
         images = tf.TensorSpec([None, None, None, 3])
@@ -77,7 +77,7 @@ class Validator:
 
     def predict(self, annotation: Annotation) -> Annotation:
         """The boxes that prediction would give for a test image, in that image's pixels."""
-        image, size = self._cache[annotation].image, read_size(annotation.path, annotation.size)
+        image, size = self.cache[annotation].image, read_size(annotation.path, annotation.size)
         pipeline = Pipeline(partial(self._candidates, annotation), self._how, self.settings.stitch)
         (boxes, scores, labels), _ = pipeline.on_resized(image, size)
         return Annotation(annotation.path, boxes, labels, np.zeros(len(boxes), bool), scores)
