@@ -23,7 +23,7 @@ _MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.15, 3
 _SCENE_SHARE = 0.1  # of an image's objects, by which its light and its kind of scene move its count
 _GUESS_IMAGES = 3  # the guess at the noise of a count weighs as much as the errors of so many
 # The right threshold for new images over that for training images, by the number of those.
-_TRAINED_ON, _UNSEEN = (10, 200), (0.6, 0.85)
+_TRAINED_ON, _UNSEEN = (10, 200), (0.7, 0.85)
 _MOST_SURPLUS = 1.3  # boxes for each object, on training images
 _SCORES = 0.001, 0.999  # the range of thresholds
 

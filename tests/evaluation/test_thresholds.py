@@ -98,7 +98,7 @@ def test_no_test_set_gives_a_threshold_out_of_range(fit, has_objects, scores):
 
 
 @pytest.mark.parametrize(
-    ("trained_on", "false_score", "share"), [(5, 0.01, 0.6), (5000, 0.01, 0.85), (5, 0.4, None)]
+    ("trained_on", "false_score", "share"), [(5, 0.01, 0.7), (5000, 0.01, 0.85), (5, 0.4, None)]
 )
 def test_memorised_images_lower_the_prior_but_not_below_their_false_boxes(
     dataset, trained_on, false_score, share

@@ -162,4 +162,4 @@ def test_predictions_may_overlap_as_far_as_the_labels_do(shift, expected):
     hypes, _ = derive_settings(load_hypes("lstm"), Dataset((image,), ("a",), Path("none.json")))
     assert hypes.stitch.overlap == expected
     taught = Dataset((image,), ("a",), Path("model-labelled.json"))
-    assert derive_settings(load_hypes("lstm"), taught)[0].stitch.overlap == 1
+    assert derive_settings(load_hypes("lstm"), taught)[0].stitch.overlap == max(expected, 0.6)
