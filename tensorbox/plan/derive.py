@@ -120,7 +120,7 @@ def _keep_classes_apart(choices: Choices, survey: Survey, names: tuple[str, ...]
     """Mirror and zoom only as far as that cannot turn an object of one class into another's."""
     if choices.are_given("jitter.mirror", "jitter.scale", "pyramid_levels"):
         return
-    alike = {pair: each for pair, each in likenesses(survey).items() if each.confused >= _ALIKE}
+    alike = likenesses(survey, _ALIKE)
     for name in filter(names_a_side, names):
         choices.choose("jitter.mirror", False, f"'{name}' names a side")
     for a, b in (pair for pair in alike if alike[pair].is_sided):

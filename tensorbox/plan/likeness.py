@@ -29,8 +29,8 @@ class Likeness(NamedTuple):
     is_sided: bool  # they face opposite ways, or keep to opposite sides
 
 
-def likenesses(survey: Survey) -> dict[tuple[int, int], Likeness]:
-    """How alike each pair of classes is.
+def likenesses(survey: Survey, least: float) -> dict[tuple[int, int], Likeness]:
+    """The pairs of classes of which the share `least`, or more, is confused.
 
     Each object is shrunk to a thumbnail, and taken for the class of the most similar other one,
     mirrored or not. A network tells more classes apart than this does.
@@ -56,7 +56,8 @@ def likenesses(survey: Survey) -> dict[tuple[int, int], Likeness]:
     found = {}
     for a, b in combinations(examples, 2):
         confused, turned = (shares(examples[a], examples[b]) + shares(examples[b], examples[a])) / 2
-        found[a, b] = Likeness(confused, turned >= _MOSTLY or _keep_their_sides(survey, a, b))
+        if confused >= least:
+            found[a, b] = Likeness(confused, turned >= _MOSTLY or _keep_their_sides(survey, a, b))
     return found
 
 

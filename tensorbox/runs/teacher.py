@@ -15,3 +15,8 @@ def is_model_labelled(labels: Dataset) -> bool:
     if is_held_out(labels):
         return any(IMAGES.as_posix() in each.path.as_posix() for each in labels.annotations)
     return labels.source.name == LABELS.name
+
+
+def is_student(train: Dataset, test: Dataset) -> bool:
+    """Whether a run both learns from a teacher's boxes and fits its thresholds to them."""
+    return is_model_labelled(train) and is_model_labelled(test)

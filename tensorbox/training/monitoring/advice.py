@@ -10,7 +10,7 @@ from tensorbox.console import count
 from tensorbox.data.splits import Splits
 from tensorbox.evaluation.uncertainty import bias_text, error_text, interval_text
 from tensorbox.runs.state import FinalScore, Validations
-from tensorbox.runs.teacher import is_model_labelled
+from tensorbox.runs.teacher import is_model_labelled, is_student
 
 _LEARNED_AP50, _SOLVED_AP = 0.1, 0.9
 _FEW_STEPS = 500
@@ -37,8 +37,7 @@ def closing_lines(record: Validations, splits: Splits, samples: int, extend: str
         yield from (f"Caution: {sentence}" for sentence in final.cautions)
 
     if final:
-        is_taught = is_model_labelled(splits.train) and is_model_labelled(splits.test)
-        yield _thresholds_line(final, is_taught)
+        yield _thresholds_line(final, is_student(splits.train, splits.test))
         images, scores = final.images, _final_scores(final)
     else:
         images = record.validation_images

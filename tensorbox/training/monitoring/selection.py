@@ -21,7 +21,7 @@ from tensorbox.evaluation.thresholds import (
 from tensorbox.evaluation.uncertainty import Bootstrap, cautions, repetition
 from tensorbox.hypes.settings import ValidationSettings
 from tensorbox.runs.state import FinalScore, Validations
-from tensorbox.runs.teacher import is_model_labelled
+from tensorbox.runs.teacher import is_student
 
 Predict = Callable[[Annotation], Annotation]
 GiveUp = Callable[[], bool]  # asked before each image
@@ -166,7 +166,7 @@ class Selector:
 
     def _thresholds(self, truth: Dataset, found: Dataset) -> tuple[float, dict[str, float]]:
         overall, by_class = counting_thresholds(truth, found, self._prior)
-        share = _TAUGHT if is_model_labelled(self._train) and is_model_labelled(truth) else 1
+        share = _TAUGHT if is_student(self._train, truth) else 1
         return share * overall, {name: share * each for name, each in by_class.items()}
 
     @cached_property
