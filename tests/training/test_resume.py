@@ -21,7 +21,6 @@ from tensorbox.runs.state import Logs
 from tensorbox.runs.tensors import AVERAGE
 from tensorbox.training.monitoring import recorder
 from tensorbox.training.monitoring.summaries import Summaries
-from tensorbox.training.monitoring.validation import Validator
 from tensorbox.training.step import Learner
 
 posix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -199,15 +198,18 @@ def test_an_interrupted_last_validation_is_made_up_on_resuming(
     finished_run, copy, tiny, monkeypatch
 ):
     (copy / "save.ckpt-20.index").unlink()
-    predict = Validator.predict
+    validate = recorder.Recorder.validate
+
+    def validate_after_one_ctrl_c(*given):  # a second one would end the tests' own process
+        patch.undo()
+        signal.raise_signal(signal.SIGINT)
+        return validate(*given)
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(
-            Validator,
-            "predict",
-            lambda *given: signal.raise_signal(signal.SIGINT) or predict(*given),
-        )
+        patch.setattr(recorder.Recorder, "validate", validate_after_one_ctrl_c)
         tensorbox.train(resume=copy)
-    assert tiny.contents(copy).state.step == 20
+    state = tiny.contents(copy).state
+    assert state.step == 20 and state.validation_owed
     tensorbox.train(resume=copy)
     assert_same_run(tiny, finished_run, copy)
 
