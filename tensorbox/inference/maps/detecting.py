@@ -64,7 +64,7 @@ def detect_in_raster(
                     yield pixels
 
         rows = [np.zeros((0, 7))]  # corners, score, label, piece
-        bar = progress(path.name, len(pieces), lambda: f"about {count(sum(map(len, rows)), 'box')}")
+        bar = progress(path.name, len(pieces), lambda: count(len(rows) - 1, "window"))
         with (
             closing(detector.stream(images(), min_conf=min_conf)) as results,
             bar if show_progress else nullcontext(lambda _: None) as advance,
