@@ -4,7 +4,6 @@ A test set's own answer is the threshold that keeps as many boxes as it has obje
 that is mostly luck, so it is weighed against a prior, and each class against the overall result.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,14 +21,16 @@ PRIOR_THRESHOLD = 0.24  # where trained models count right; see docs/benchmarks.
 _MODEL_SPREAD, _CLASS_SPREAD, _DEGREES = 0.25, 0.15, 3
 _SCENE_SHARE = 0.1  # of an image's objects, by which its light and its kind of scene move its count
 _GUESS_IMAGES = 3  # the guess at the noise of a count weighs as much as the errors of so many
-# The right threshold for new images over that for training images, by the number of those.
-_TRAINED_ON, _UNSEEN = (10, 200), (0.7, 0.85)
-_MOST_SURPLUS = 1.3  # boxes for each object, on training images
+# A model of few images lies further from the prior, and a tilt does not undo all of its memory.
+_YOUNG_SPREAD, _UNSEEN = 0.5, 0.9
 _SCORES = 0.001, 0.999  # the range of thresholds
 
 
 def counting_thresholds(
-    truth: Dataset, predictions: Dataset, prior: float = PRIOR_THRESHOLD
+    truth: Dataset,
+    predictions: Dataset,
+    prior: float = PRIOR_THRESHOLD,
+    spread: float = _MODEL_SPREAD,
 ) -> tuple[float, dict[str, float]]:
     """The overall threshold, and that of each class. One without objects gets the overall one."""
     aligned = AlignedBoxes.of(truth, predictions)
@@ -43,7 +44,7 @@ def counting_thresholds(
         is_correct = matches[order][predicted] >= 0
         return _Evidence(found.scores[predicted], found.images[predicted], is_correct, counts)
 
-    overall = evidence(slice(None), slice(None)).threshold(prior, _MODEL_SPREAD, repeats)
+    overall = evidence(slice(None), slice(None)).threshold(prior, spread, repeats)
     by_class = dict.fromkeys(truth.classes, overall)
     for label, name in enumerate(truth.classes if objects.labels.size else ()):
         if (objects.labels != label).any():  # or else its evidence has been used already
@@ -52,17 +53,12 @@ def counting_thresholds(
     return overall, by_class
 
 
-def prior_from_training(truth: Dataset, predictions: Dataset, trained_on: int) -> float:
-    """A prior for this very model, from some of the images that it was `trained_on`.
+def prior_from_training(truth: Dataset, tilted: Dataset) -> float:
+    """A prior for this very model, from its boxes on `tilted` copies of some training images.
 
-    It scores their objects higher than new ones, and the more so the fewer they are, so the prior
-    lies below their own threshold. Its false boxes are no memory, and the prior stays above most.
+    It knows the images themselves by heart, unlabelled objects included, but not those copies.
     """
-    scores = np.sort(AlignedBoxes.of(truth, predictions).predictions.scores)[::-1]
-    surplus = scores[math.ceil(_MOST_SURPLUS * truth.objects_per_class().sum()) :]
-    share = np.interp(math.log(trained_on), np.log(_TRAINED_ON), _UNSEEN)
-    lowered = share * counting_thresholds(truth, predictions)[0]
-    return float(np.clip(surplus.max(initial=lowered), *_SCORES))
+    return _UNSEEN * counting_thresholds(truth, tilted, spread=_YOUNG_SPREAD)[0]
 
 
 @dataclass(frozen=True)

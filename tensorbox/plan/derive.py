@@ -15,7 +15,7 @@ from tensorbox.hypes.sizing import PYRAMID_STEP
 from tensorbox.plan.choices import Choices
 from tensorbox.plan.likeness import likenesses, names_a_side
 from tensorbox.plan.survey import Survey
-from tensorbox.runs.teacher import is_model_labelled
+from tensorbox.runs.teacher import STUDENT_OVERLAP, is_model_labelled
 
 _LEAST_IMAGE = 13  # however large the objects, an image stays as long as this many small boxes
 _FEWEST_PATCHES = 16  # along one side of the semantic grid
@@ -25,7 +25,6 @@ _LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
 _ALIKE, _TWINS = 0.2, 0.45  # giving up the zoom costs more than giving up the mirror
 _VARIED_ZOOM = [0.55, 1.25]
 _LEAST_OVERLAP = 0.35  # neighbours on another day may touch more than any in the labels
-_TAUGHT_OVERLAP = 0.6  # a teacher merges or misses the objects that overlap most
 _OFTEN_COINCIDING = 0.05  # a smaller share of a class's boxes is chance, or slips in labelling
 _ACCELERATED_PIXELS = 800_000  # as in 16 ImageNet crops, a usual least for one GPU
 
@@ -216,7 +215,7 @@ def _choose_stitching(choices: Choices, survey: Survey, is_taught: bool) -> None
     """Let the predicted boxes overlap as far as the labels do, within a class and across them."""
     of_own_class, of_others = survey.largest_overlaps
     tau = choices.hypes.stitch.tau
-    least = _TAUGHT_OVERLAP if is_taught else _LEAST_OVERLAP
+    least = STUDENT_OVERLAP if is_taught else _LEAST_OVERLAP
     usual = max(float(np.quantile(of_own_class, 0.98)), least)
     if usual < tau:
         choices.choose("stitch.overlap", round(usual, 2), "labels of a class seldom overlap more")

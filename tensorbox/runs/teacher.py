@@ -1,4 +1,4 @@
-"""Where a run of `train --find` keeps the images that its teacher labelled, and their labels."""
+"""Where a run of `train --find` keeps its teacher's labels, and how it makes up for their gaps."""
 
 from pathlib import Path
 
@@ -8,6 +8,10 @@ from tensorbox.data.holdout import is_held_out
 IMAGES = Path("teacher/images")
 LABELS = Path("teacher/model-labelled.json")
 SHEET = Path("teacher/sheet.jpg")
+
+# A teacher merges or misses half-hidden objects, and its student finds more of them.
+STUDENT_OVERLAP = 0.6  # the least `stitch.overlap`
+STUDENT_THRESHOLD = 0.8  # as a share of the threshold that agrees with the teacher
 
 
 def is_model_labelled(labels: Dataset) -> bool:

@@ -98,16 +98,18 @@ def test_no_test_set_gives_a_threshold_out_of_range(fit, has_objects, scores):
 
 
 @pytest.mark.parametrize(
-    ("trained_on", "false_score", "share"), [(5, 0.01, 0.7), (5000, 0.01, 0.85), (5, 0.4, None)]
+    ("true", "false", "least", "most"),
+    [(0.9, 0.01, 0.18, 0.24), (0.9, 0.5, 0.45, 0.6), (0.12, 0.06, 0.07, 0.11)],
 )
-def test_memorised_images_lower_the_prior_but_not_below_their_false_boxes(
-    dataset, trained_on, false_score, share
+def test_training_images_move_the_prior_only_as_far_as_their_count_needs(
+    dataset, true, false, least, most
 ):
     objects = [(30 * n, 0, 30 * n + 20, 20, "a") for n in range(20)]
-    false = [(x1, 50, x2, 70, "a", false_score) for x1, _, x2, _, _ in objects]
-    pair = dataset({"a.png": objects}), dataset({"a.png": [(*b, 0.9) for b in objects] + false})
-    expected = share * counting_thresholds(*pair)[0] if share else false_score
-    assert prior_from_training(*pair, trained_on) == pytest.approx(expected)
+    found = [(*box, true) for box in objects]
+    found += [(x1, 50, x2, 70, "a", false) for x1, _, x2, _, _ in objects]
+    assert (
+        least < prior_from_training(dataset({"a.png": objects}), dataset({"a.png": found})) < most
+    )
 
 
 def test_boxes_in_ignore_regions_do_not_raise_it(fit):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from tensorbox.annotations import Annotation, Dataset
 from tensorbox.console import count, say
@@ -21,7 +21,7 @@ from tensorbox.evaluation.thresholds import (
 from tensorbox.evaluation.uncertainty import Bootstrap, cautions, repetition
 from tensorbox.hypes.settings import ValidationSettings
 from tensorbox.runs.state import FinalScore, Validations
-from tensorbox.runs.teacher import is_student
+from tensorbox.runs.teacher import STUDENT_THRESHOLD, is_student
 
 Predict = Callable[[Annotation], Annotation]
 GiveUp = Callable[[], bool]  # asked before each image
@@ -30,11 +30,10 @@ VALIDATIONS, LONGEST_UNVALIDATED = 4, 5000  # unless `logging.validate_iter` say
 SUBSET_IMAGES, FINAL_IMAGES = 24, 300
 
 _FEWEST_IMAGES = 4
-_TRAINING_IMAGES = 12  # that help to fit the thresholds, where the test set is under a subset
+# Where the test set is under a subset, so many training images help to fit the thresholds.
+_TRAINING_IMAGES, _TILT = 12, 15  # turned by so many degrees
 _VALIDATIONS_SHARE, _FINAL_SHARE = 0.05, 0.2  # the most that they take of a time limit
 _CLEAR_LEAD = 0.2  # in AP on one image; on n, it is that over the root of n
-# A teacher misses half-hidden objects, and its test frames show the very ones that were learned.
-_TAUGHT = 0.8  # so the right threshold is this share of the one that agrees with it
 # Prediction's engine against training's graph: its time to start, and its time for an image.
 _ENGINE_START, _ENGINE_PACE = 8, 0.8
 
@@ -42,13 +41,13 @@ _ENGINE_START, _ENGINE_PACE = 8, 0.8
 class Selector:
     """Keeps the `record` of the best checkpoint and its thresholds.
 
-    `predict` gives the boxes of one image, with the weights in training.
+    `predict` is `Validator.predict`, which runs the weights in training.
     """
 
     def __init__(
         self,
         test: Dataset,
-        predict: Predict,
+        predict: Callable[..., Annotation],
         settings: ValidationSettings,
         record: Validations,
         train: Dataset,
@@ -103,13 +102,11 @@ class Selector:
         self._latest = self._predictions(self._predict, self._images[:size], give_up)
         self._image_seconds = (time.perf_counter() - start) / size
         helpers = self._helpers if is_last else []
-        trained = self._predictions(self._predict, helpers, give_up)
+        trained = self._predictions(partial(self._predict, tilt=_TILT), helpers, give_up)
         if len(self._latest) < size or len(trained) < len(helpers):
             return None
         if any(trained.values()):
-            self._prior = prior_from_training(
-                *self._datasets(trained), len(self._train.annotations)
-            )
+            self._prior = prior_from_training(*self._datasets(trained))
         if size != record.validation_images:  # earlier scores cannot be compared with these
             self.start_afresh()
             record.validation_images = size
@@ -166,7 +163,7 @@ class Selector:
 
     def _thresholds(self, truth: Dataset, found: Dataset) -> tuple[float, dict[str, float]]:
         overall, by_class = counting_thresholds(truth, found, self._prior)
-        share = _TAUGHT if is_student(self._train, truth) else 1
+        share = STUDENT_THRESHOLD if is_student(self._train, truth) else 1
         return share * overall, {name: share * each for name, each in by_class.items()}
 
     @cached_property

@@ -1,10 +1,13 @@
 """Running the network on test images: a batch from the test queue, or one whole image."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
+from tensorbox import boxes as geometry
 from tensorbox.annotations import Annotation
 from tensorbox.feed.precomputed import TokenCache
 from tensorbox.feed.queues import Batch
@@ -15,7 +18,7 @@ from tensorbox.inference.description import Preprocessing
 from tensorbox.inference.pipeline import Pipeline
 from tensorbox.inference.stitching import stitch
 from tensorbox.media.drawing import draw_boxes
-from tensorbox.media.images import read_size
+from tensorbox.media.images import PADDING, read_size
 from tensorbox.model.geometry import corners, whole_frame
 from tensorbox.model.network import Network
 from tensorbox.model.parts import Candidates, Outputs, Targets
@@ -75,11 +78,22 @@ class Validator:
             corrections = (outputs.rezoomed.boxes - outputs.first.boxes).numpy()[0, :, 0]
         return BatchSummary(figures, {"pred": predicted, "true": true}, corrections)
 
-    def predict(self, annotation: Annotation) -> Annotation:
-        """The boxes that prediction would give for a test image, in that image's pixels."""
+    def predict(self, annotation: Annotation, tilt: float = 0) -> Annotation:
+        """The boxes that prediction would give for an image, in that image's pixels.
+
+        With a `tilt` in degrees, the network sees the image turned, and its boxes are moved back.
+        """
         image, size = self.cache[annotation].image, read_size(annotation.path, annotation.size)
-        pipeline = Pipeline(partial(self._candidates, annotation), self._how, self.settings.stitch)
-        (boxes, scores, labels), _ = pipeline.on_resized(image, size)
+        key = (annotation.path, tilt) if tilt else str(annotation.path)
+        pipeline = Pipeline(partial(self._candidates, key), self._how, self.settings.stitch)
+        if tilt:
+            turned, back = _tilted(image, tilt)
+            (boxes, scores, labels), _ = pipeline.on_resized(turned, turned.shape[1::-1])
+            centres = geometry.centres(boxes)
+            boxes = boxes + np.tile(centres @ back[:, :2].T + back[:, 2] - centres, 2)
+            boxes = geometry.scaled(boxes, *np.divide(size, image.shape[1::-1]))
+        else:
+            (boxes, scores, labels), _ = pipeline.on_resized(image, size)
         return Annotation(annotation.path, boxes, labels, np.zeros(len(boxes), bool), scores)
 
     def _outputs(
@@ -88,10 +102,10 @@ class Validator:
         outputs = self._network(images, known=known)
         return outputs, self._network.placed(outputs)
 
-    def _candidates(self, annotation: Annotation, images: np.ndarray) -> Candidates:
+    def _candidates(self, key: Hashable, images: np.ndarray) -> Candidates:
         kept = {}
         if self._tokens:
-            tokens = self._tokens(str(annotation.path), lambda: images[0])
+            tokens = self._tokens(key, lambda: images[0])
             kept[self._tokens.end_point] = tokens[None]
 
         def look(level: tf.Tensor) -> Candidates:
@@ -103,3 +117,13 @@ class Validator:
 
     def _figures(self, outputs: Outputs, targets: Targets) -> dict[str, tf.Tensor]:
         return measure(self._network, outputs, targets, self._network.criterion.normaliser(targets))
+
+
+def _tilted(image: np.ndarray, degrees: float) -> tuple[np.ndarray, np.ndarray]:
+    """The whole image turned, on grey, and the matrix [2, 3] that takes its points back."""
+    size = np.array(image.shape[1::-1])
+    matrix = cv2.getRotationMatrix2D(size / 2, degrees, 1)
+    room = np.ceil(np.abs(matrix[:, :2]) @ size).astype(int)
+    matrix[:, 2] += (room - size) / 2
+    turned = cv2.warpAffine(image, matrix, room, flags=cv2.INTER_CUBIC, borderValue=[PADDING] * 3)
+    return turned, cv2.invertAffineTransform(matrix)

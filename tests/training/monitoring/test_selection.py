@@ -43,7 +43,7 @@ class Run:
         test = test or labelled([[0]] * images)
         self.selector = selection.Selector(test, self.predict, settings, self.record, train or test)
 
-    def predict(self, image):
+    def predict(self, image, tilt=0):
         self.seconds += self.pace
         is_found = int(image.path.parent.name) * 0.37 % 1 < self.share
         boxes = image.boxes + (0 if is_found else 90)
@@ -141,8 +141,8 @@ def test_training_images_make_up_for_a_small_test_set(monkeypatch, images, is_he
     every = labelled([[0] * 10] * 40 + [[0]] * images)
     train, test = (replace(every, annotations=every.annotations[s]) for s in np.s_[:40, 40:])
 
-    def predict(run, image):  # each object of a training image also gets a false box at 0.5
-        boxes = np.r_[image.boxes, image.boxes[: 10 * (len(image.boxes) > 1)] + 500]
+    def predict(run, image, tilt=0):  # a tilt brings out a false box at 0.5 for each object
+        boxes = np.r_[image.boxes, image.boxes[: 10 * bool(tilt)] + 500]
         scores = np.where(np.arange(len(boxes)) < len(image.boxes), 0.9, 0.5)
         labels = np.zeros(len(boxes), int)
         return replace(image, boxes=boxes, labels=labels, ignore=labels > 0, scores=scores)
