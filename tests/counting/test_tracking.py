@@ -167,6 +167,21 @@ def test_a_newcomer_does_not_inherit_the_id_of_one_who_went_the_other_way(start)
     assert len(paths(film(scene, 6, 25))) == 2
 
 
+@pytest.mark.parametrize("rate", [0.1, 2])
+def test_on_a_slow_camera_one_who_is_hidden_does_not_take_the_box_of_one_in_front(rate):
+    def frames():
+        for number in range(12):
+            behind = [] if 6 <= number < 9 else [[80, 160, 120, 240]]
+            in_front = [[20 * number - 42, 136, 20 * number + 22, 264]] if number >= 6 else []
+            boxes = np.array(behind + in_front, float)
+            labels = np.zeros(len(boxes), int)
+            yield number / rate, Detections(boxes, np.ones(len(boxes)), labels, ("a",))
+
+    standing, walking = paths(frames()).values()
+    assert standing[:, 1] == pytest.approx([100] * 12)
+    assert walking[:, 1] == pytest.approx(range(110, 230, 20))
+
+
 def test_a_track_has_the_class_that_it_mostly_had():
     frames = film(lambda t: [(50 + 30 * t, 100, 0.9, round(10 * t) % 5 != 0)], 6, 10)
     (rows,) = paths(frames).values()

@@ -16,7 +16,8 @@ from tensorbox.counting.tracking.leaps import WORST_LEAP, Leap, Leaps
 from tensorbox.counting.tracking.motion import PLACE, Motion
 from tensorbox.counting.tracking.sightings import Box, Sighting, View
 
-WORST_FIT = -9.0  # of a confident box that continues a trail
+WORST_FIT = -9.0  # of a confident box that continues a trail,
+VIDEO_STEP = 0.04  # if frames are at most so many seconds apart
 WORST_WEAK_FIT = -5.0  # of a box below the threshold that does
 OTHER_CLASS = -3.0  # added to the fit of a box whose class the trail has never had
 MISSED = -2.0  # added to the fit of a leap for each frame that it leaves out
@@ -94,18 +95,21 @@ class Linker:
         confident: dict[tuple[Box, Trail], float] = {}
         weak: dict[tuple[Box, Trail], float] = {}
         new = [trail.box for trail in self._trails if trail.length == 1 and not trail.misses]
+        seconds = now.time - self._before.time
+        # The odds that a box is a newcomer's grow in proportion to the time since the last frame.
+        worst = WORST_FIT + log(max(seconds / VIDEO_STEP, 1))
         for trail in self._trails:
             if trail.length > 1:
                 motion = trail.motion = trail.motion.at(now.time)
                 if not motion.is_in(self._view) and self._view.holds(trail.box.x, trail.box.y):
                     continue  # it has left, and must not take the box of one that is coming in
                 # A fast object is never where it is expected as exactly as a slow one is.
-                step = 0 if trail.misses > 1 else motion.speed * (now.time - self._before.time)
+                step = 0 if trail.misses > 1 else motion.speed * seconds
                 for box in motion.candidates(now):
                     if trail.misses > BLINK[1] and any(box.iou(each) > 0.5 for each in new):
                         continue  # it is rather a newcomer's second box
                     gain = motion.fit(box) + trail.fit_of_class(box.label) + log1p(4 * step * step)
-                    gain -= WORST_FIT if box.is_confident else WORST_WEAK_FIT
+                    gain -= worst if box.is_confident else WORST_WEAK_FIT
                     if gain > 0:
                         gain += SENIORITY * (trail.length >= STEADY)
                         (confident if box.is_confident else weak)[box, trail] = gain
