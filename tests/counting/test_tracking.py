@@ -182,6 +182,13 @@ def test_on_a_slow_camera_one_who_is_hidden_does_not_take_the_box_of_one_in_fron
     assert walking[:, 1] == pytest.approx(range(110, 230, 20))
 
 
+@pytest.mark.parametrize("rate", [2, 4])
+def test_on_a_slow_camera_a_track_begins_with_the_box_before_an_occlusion(rate):
+    frames = film(lambda t: [] if 0 < t < 1.7 else [(100 + 100 * t, 200)], 6, rate, noise=0)
+    (rows,) = paths(frames).values()
+    assert rows[:, 1] == pytest.approx(100 + 100 * np.arange(6 * rate) / rate)
+
+
 def test_a_track_has_the_class_that_it_mostly_had():
     frames = film(lambda t: [(50 + 30 * t, 100, 0.9, round(10 * t) % 5 != 0)], 6, 10)
     (rows,) = paths(frames).values()

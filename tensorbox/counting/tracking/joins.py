@@ -3,7 +3,7 @@
 from collections import Counter
 from math import hypot, inf
 
-from tensorbox.counting.tracking.linker import OTHER_CLASS, best_pairs
+from tensorbox.counting.tracking.linker import OTHER_CLASS, best_pairs, sparseness
 from tensorbox.counting.tracking.motion import Motion
 from tensorbox.counting.tracking.paths import Path
 from tensorbox.counting.tracking.sightings import View
@@ -72,8 +72,11 @@ def _fit(tail: Path, head: Path, arriving: Motion, view: View) -> float:
 
     fits, is_standing = [-inf], slower < STANDING
     if gap <= LONGEST_GAP and (expected := leaving.at(arriving.time)).is_in(view):
-        fits.append(expected.fit_of_motion(arriving))
-        if head.first_frame - tail.last_frame <= 2 and view.holds(expected.x, expected.y):
+        # Sparse frames leave a course less certain, which lowers the fit of the right one too.
+        frames = head.first_frame - tail.last_frame
+        allowance = sparseness(gap / frames) if faster > STANDING else 0.0
+        fits.append(expected.fit_of_motion(arriving) + allowance)
+        if frames <= 2 and view.holds(expected.x, expected.y):
             last = Motion.start(tail.times[-1], tail.boxes[-1])
             dx, dy, wider, higher = last.offset(head.boxes[0])
             if hypot(dx, dy) < (faster * gap + 0.2) * last.size:

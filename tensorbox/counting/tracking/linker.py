@@ -16,8 +16,7 @@ from tensorbox.counting.tracking.leaps import WORST_LEAP, Leap, Leaps
 from tensorbox.counting.tracking.motion import PLACE, Motion
 from tensorbox.counting.tracking.sightings import Box, Sighting, View
 
-WORST_FIT = -9.0  # of a confident box that continues a trail,
-VIDEO_STEP = 0.04  # if frames are at most so many seconds apart
+WORST_FIT = -9.0  # of a confident box that continues a trail, in a video
 WORST_WEAK_FIT = -5.0  # of a box below the threshold that does
 OTHER_CLASS = -3.0  # added to the fit of a box whose class the trail has never had
 MISSED = -2.0  # added to the fit of a leap for each frame that it leaves out
@@ -29,6 +28,7 @@ JERK = 1.0  # sizes that a standing, rigid object may suddenly move in one frame
 RIGID = 0.025  # the mean change in the height of such an object's box
 MEMORY = 2.0  # seconds for which a long trail is awaited
 STEADY = 5  # boxes that make a trail long, and its class known
+VIDEO_STEP = 0.04  # the most seconds between two frames of a video
 
 First = TypeVar("First", bound=Hashable)
 Second = TypeVar("Second", bound=Hashable)
@@ -97,7 +97,7 @@ class Linker:
         new = [trail.box for trail in self._trails if trail.length == 1 and not trail.misses]
         seconds = now.time - self._before.time
         # The odds that a box is a newcomer's grow in proportion to the time since the last frame.
-        worst = WORST_FIT + log(max(seconds / VIDEO_STEP, 1))
+        worst = WORST_FIT + sparseness(seconds)
         for trail in self._trails:
             if trail.length > 1:
                 motion = trail.motion = trail.motion.at(now.time)
@@ -163,6 +163,11 @@ class Linker:
             leap, taken[box] = guesses[box, trail], trail
             self._leaps.take(leap, self._before, now)
             trail.motion, trail.is_doubtful = leap.motion, trail.is_doubtful or leap.is_doubtful
+
+
+def sparseness(seconds: float) -> float:
+    """The logarithm of the frames of a video that one step of so many seconds stands for."""
+    return log(max(seconds / VIDEO_STEP, 1))
 
 
 def best_pairs(gains: dict[tuple[First, Second], float]) -> dict[First, Second]:
