@@ -23,7 +23,7 @@ _MOST_KEPT_IMAGES, _REPEATS = 750, 8  # seeing more images once each would use u
 _KEPT_BYTES = 768  # for each patch
 _LEAST_CROP_PX, _ROOMY_CROP_PX, _MOST_CROP_PX = 160, 320, 640
 _ALIKE, _TWINS = 0.2, 0.45  # giving up the zoom costs more than giving up the mirror
-_VARIED_ZOOM = [0.55, 1.25]
+_VARIED_SIZES, _VARIED_ZOOM = 1.4, [0.5, 1.4]
 _LEAST_OVERLAP = 0.35  # neighbours on another day may touch more than any in the labels
 _OFTEN_COINCIDING = 0.05  # a smaller share of a class's boxes is chance, or slips in labelling
 _ACCELERATED_PIXELS = 800_000  # as in 16 ImageNet crops, a usual least for one GPU
@@ -63,10 +63,7 @@ def derive_settings(
         grain = _COARSE if hypes.semantic_model and _is_varied_and_roomy(survey) else _FINE
         _choose_scale(choices, survey, grain)
         _keep_classes_apart(choices, survey, train.classes)
-        if grain is _COARSE:
-            reason = "the objects come at many sizes already, and a wider view holds more of them"
-            choices.choose("jitter.scale", _VARIED_ZOOM, reason)
-            choices.choose("jitter.own_scale", 0, reason)
+        _choose_zoom(choices, survey)
         _choose_pyramid(choices, survey)
         _choose_grids(choices, survey, grain)
         _choose_crop(choices, survey, grain)
@@ -138,6 +135,14 @@ def _keep_classes_apart(choices: Choices, survey: Survey, names: tuple[str, ...]
         zoom = np.clip([gap**-0.5, gap**0.5], least, most)
         choices.choose("jitter.scale", zoom.round(2).tolist(), reason)
         choices.choose("pyramid_levels", 1, reason)
+
+
+def _choose_zoom(choices: Choices, survey: Survey) -> None:
+    """Objects at one distance lose exact boxes to a free zoom. Those at many only gain by it."""
+    if (spread := survey.spread_within_classes) > _VARIED_SIZES:
+        reason = f"the boxes of a class differ in size by a factor of about {spread:.1f}"
+        choices.choose("jitter.scale", _VARIED_ZOOM, reason)
+        choices.choose("jitter.own_scale", 0, reason)
 
 
 def _choose_pyramid(choices: Choices, survey: Survey) -> None:

@@ -90,7 +90,13 @@ def test_crowding_lengthens_the_lstm():
 def test_only_objects_at_many_distances_with_room_around_them_get_coarse_cells(kinds, cell):
     hypes, _ = derive_settings(load_hypes("lstm_rezoom"), scenes(*kinds))
     assert hypes.region_size == cell
-    assert hypes.jitter.scale == ([0.55, 1.25] if cell == 16 else [0.6, 1.6])
+
+
+@pytest.mark.parametrize("name", ["lstm_rezoom", "lstm_rezoom_fast"])
+@pytest.mark.parametrize(("larger", "zoom"), [(36, ([0.6, 1.6], 0.6)), (120, ([0.5, 1.4], 0))])
+def test_objects_at_many_distances_are_zoomed_freely_by_every_model(name, larger, zoom):
+    hypes, _ = derive_settings(load_hypes(name), scenes((600, 30, 40), (600, larger, 40)))
+    assert (hypes.jitter.scale, hypes.jitter.own_scale) == zoom
 
 
 def test_a_set_whose_patches_cannot_all_be_kept_repeats_its_images():
