@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,21 @@ def shared():
     if not (folder / "tensorbox-reference").is_dir():
         pytest.skip(f"{NO_SHARED} in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def openvino():
+    """The module, with one `Core` for every caller.
+
+    Each core gives the thread a stack for signals, and puts the one before back when it goes. If
+    two overlap, a freed stack remains, and the next test that gets a signal dies without a word.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "openvino_telemetry", None)  # older ones ignore the opt-out
+        module = pytest.importorskip("openvino")
+        core = module.Core()
+        patch.setattr(module, "Core", lambda: core)
+        yield module
 
 
 @pytest.fixture(scope="module")

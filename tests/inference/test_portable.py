@@ -61,11 +61,8 @@ def photos():
     return [np.asarray(Image.open(STORED / f"squares/{number}.png")) for number in range(3)]
 
 
-def in_each_runtime(path, batches):
+def in_each_runtime(openvino, path, batches):
     """For ONNX Runtime, OpenVINO and OpenCV, the boxes and scores of each batch."""
-    sys.modules.setdefault("openvino_telemetry", None)  # older releases ignore the opt-out variable
-    import openvino
-
     session, network = onnxruntime.InferenceSession(path), cv2.dnn.readNetFromONNX(str(path))
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     for images in batches:
@@ -80,7 +77,7 @@ def in_each_runtime(path, batches):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", [name for name in shipped_hypes() if "/" not in name])
-def test_three_runtimes_give_tensorflows_outputs(preset, tmp_path):
+def test_three_runtimes_give_tensorflows_outputs(preset, tmp_path, openvino):
     derived = {"data.classes": ["a", "b"], "region_size": 8, "grid_levels": 2}
     if preset == "lstm_rezoom":
         derived |= {
@@ -102,7 +99,7 @@ def test_three_runtimes_give_tensorflows_outputs(preset, tmp_path):
 
     shapes = [(2, 3, 64, 96), (1, 3, 75, 51)]
     batches = [random.uniform(0, 255, shape).astype(np.float32) for shape in shapes]
-    for images, runtimes in zip(batches, in_each_runtime(path, batches), strict=True):
+    for images, runtimes in zip(batches, in_each_runtime(openvino, path, batches), strict=True):
         boxes, scores = network.candidates(images.transpose(0, 2, 3, 1))
         assert np.ptp(scores) > 0.03
         for name, outputs in runtimes.items():

@@ -6,7 +6,6 @@ import json
 import re
 import shlex
 import shutil
-import sys
 from contextlib import chdir, closing
 from pathlib import Path
 from unittest import mock
@@ -164,9 +163,10 @@ def test_the_programs_run_and_their_results_have_every_member(folder, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", [2, 3])
-def test_the_clients_of_exports_find_the_squares(version, folder, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
-    names = {"openvino": pytest.importorskip("openvino"), "cv2": pytest.importorskip("cv2")}
+def test_the_clients_of_exports_find_the_squares(
+    version, folder, tmp_path, monkeypatch, capsys, openvino
+):
+    names = {"openvino": openvino, "cv2": pytest.importorskip("cv2")}
     names["images"] = np.zeros((1, 3, 64, 64), np.float32)
     stored = shutil.copytree(HERE / f"format_{version}", tmp_path / "stored")
     monkeypatch.chdir(stored)

@@ -200,7 +200,7 @@ def test_an_interrupted_last_validation_is_made_up_on_resuming(
     (copy / "save.ckpt-20.index").unlink()
     validate = recorder.Recorder.validate
 
-    def validate_after_one_ctrl_c(*given):  # a second one would end the tests' own process
+    def validate_after_one_ctrl_c(*given):
         patch.undo()
         signal.raise_signal(signal.SIGINT)
         return validate(*given)
