@@ -122,6 +122,7 @@ class Validator:
 def _tilted(image: np.ndarray, degrees: float) -> tuple[np.ndarray, np.ndarray]:
     """The whole image turned, on grey, and the matrix [2, 3] that takes its points back."""
     size = np.array(image.shape[1::-1])
+    degrees *= min(1, 2 * size.min() / size.max())  # or a long strip would need many times its room
     matrix = cv2.getRotationMatrix2D(size / 2, degrees, 1)
     room = np.ceil(np.abs(matrix[:, :2]) @ size).astype(int)
     matrix[:, 2] += (room - size) / 2

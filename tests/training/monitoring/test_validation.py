@@ -7,7 +7,7 @@ from PIL import Image
 from tensorbox.annotations import Annotation
 from tensorbox.feed.samples import ViewCache
 from tensorbox.hypes import load_hypes
-from tensorbox.training.monitoring.validation import Validator
+from tensorbox.training.monitoring.validation import Validator, _tilted
 
 
 def around_the_white(_, key, images):
@@ -28,3 +28,9 @@ def test_a_disc_is_found_in_place_even_in_a_corner(monkeypatch, tmp_path, tilt, 
     monkeypatch.setattr(Validator, "_candidates", around_the_white)
     validator = Validator(None, hypes.validation, ViewCache(hypes.sampling))
     np.testing.assert_allclose(validator.predict(image, tilt).boxes, disc, atol=3)
+
+
+@pytest.mark.parametrize("shape", [(100, 100), (100, 200), (20, 4000), (4000, 20)])
+def test_a_tilted_image_of_any_shape_has_under_twice_the_pixels(shape):
+    image = np.zeros((*shape, 3), np.uint8)
+    assert image.size < _tilted(image, 15)[0].size < 2 * image.size
