@@ -162,7 +162,7 @@ def test_a_file_name_that_is_not_utf_8_keeps_its_labels(store, photos):
 
 def test_a_path_that_starts_as_a_network_drives_does_is_a_path(store, photos, monkeypatch):
     store.save("a.png", Record("done", (PIG,)))
-    share = Path(f"/{photos}")  # //tmp/..., which Windows would write as file://tmp/...
+    share = Path(f"/{photos}")  # //host/..., which Windows would write as file://host/...
     monkeypatch.setattr(Path, "as_uri", lambda path: f"file:{path}")
     assert Store(share).record("a.png").boxes == (PIG,)
 
